@@ -1,0 +1,1 @@
+"""Model-based Optimistic Posterior Sampling on PyMC and ArviZ."""
