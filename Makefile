@@ -1,0 +1,58 @@
+# Each target does its own set-up. It needs a python3 with venv, and Python 3.12 somewhere.
+
+BIN := .venv/bin
+UV := .venv-uv/bin/uv
+CONSTRAINTS := .ci/constraints.txt
+INSTALL := $(UV) pip install --quiet --compile-bytecode
+PROJECT := --editable . --requirements pyproject.toml --all-extras --group dev
+
+# pyenv's shims reach only the version it has selected, so show uv the others too.
+NEW_VENV := PATH="$$PATH$$(for bin in "$${PYENV_ROOT:-$$HOME/.pyenv}"/versions/*/bin; \
+	do printf ':%s' "$$bin"; done)" $(UV) venv --quiet --no-project --allow-existing
+
+.PHONY: demo test lint setup setup-bench constraints .venv-peer
+
+demo: setup
+	$(BIN)/mops run FrozenLake-v1 --horizon 30 --episodes 3000 --seed 0 --out out/ --overwrite
+
+# A file stays on one worker, so that its tests share their compiled models.
+test: setup
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/.installed
+
+# Adds what only the benchmarks need.
+setup-bench: setup
+	$(INSTALL) --python .venv --constraints $(CONSTRAINTS) --group bench
+
+# rlberry's PSRL, for the benchmarks. It needs an older Python and an older Gymnasium.
+.venv-peer: .venv-peer/.installed
+
+# Pins the versions now in .venv, and whatever pyproject.toml has gained since.
+constraints: | $(BIN)/python $(UV)
+	$(INSTALL) --python .venv $(PROJECT)
+	$(UV) pip freeze --quiet --python .venv --exclude-editable > .venv/constraints.txt
+	mv .venv/constraints.txt $(CONSTRAINTS)
+
+# Run from /, because here .python-version may point pyenv's python3 at a version it lacks.
+$(UV):
+	cd / && python3 -m venv "$(CURDIR)/.venv-uv"
+	.venv-uv/bin/python -m pip install --quiet uv==0.14.0
+
+$(BIN)/python: | $(UV)
+	$(NEW_VENV) --python 3.12 .venv
+
+.venv/.installed: pyproject.toml $(CONSTRAINTS) | $(BIN)/python $(UV)
+	$(INSTALL) --python .venv --constraints $(CONSTRAINTS) $(PROJECT)
+	touch $@
+
+.venv-peer/.installed: pyproject.toml | $(UV)
+	$(NEW_VENV) --python 3.11 .venv-peer
+	$(INSTALL) --python .venv-peer rlberry==0.5.0 gymnasium==0.29.1 numba==0.68.1 --group bench
+	touch $@
