@@ -53,9 +53,10 @@ def read_outcomes(env):
     return Outcomes(*map(np.array, zip(*entries, strict=True)))
 
 
-def optimal_q(outcomes, n_states, n_actions, horizon):
+def optimal_q(env, horizon):
     """Q* by backward induction, shape (step, state, action)."""
-    Q = np.zeros((horizon + 1, n_states, n_actions))
+    outcomes, n_actions = read_outcomes(env), env.action_space.n
+    Q = np.zeros((horizon + 1, env.observation_space.n, n_actions))
     pair = outcomes.state * n_actions + outcomes.action
     for step in reversed(range(horizon)):
         later = np.where(outcomes.terminated, 0, Q[step + 1].max(axis=1)[outcomes.next_state])
@@ -67,34 +68,32 @@ class ForPSRL(gym.Env):
     """An environment as PSRL needs it: rewards in [0, 1] and episodes of one length.
 
     PSRL has no notion of termination. Left alone it would credit a terminal state with its
-    prior reward for ever, and shifted rewards would pay it to keep an episode going. So an
-    episode that ends early goes on in one extra absorbing state, which pays the environment's 0.
+    prior reward for ever, and shifted rewards would pay it to keep an episode going. So the
+    terminal state is made absorbing, and pays the environment's 0 up to the horizon. This is
+    exact where such a state is entered only by terminating, as in all our problems, and on
+    FrozenLake it suits PSRL better than one extra state shared by all endings.
     """
 
     reward_range = (0.0, 1.0)
 
-    def __init__(self, env, reward_range, terminates):
+    def __init__(self, env, reward_range):
         self.env = env
-        self.absorbing = int(env.observation_space.n)
-        self.observation_space = Discrete(self.absorbing + terminates)
+        self.observation_space = Discrete(env.observation_space.n)
         self.action_space = Discrete(env.action_space.n)
-        low, high = reward_range
-        if terminates:
-            low, high = min(low, 0), max(high, 0)
-        self.low, self.width = low, high - low
+        self.low, self.width = reward_range[0], reward_range[1] - reward_range[0]
         self.played = []  # For each episode, the (state, action) of every real step.
 
     def reset(self, *, seed=None, options=None):
         self.state, info = self.env.reset(seed=seed)
+        self.ended = False
         self.played.append([])
         return self.state, info
 
     def step(self, action):
         reward = 0.0
-        if self.state != self.absorbing:
+        if not self.ended:
             self.played[-1].append((self.state, action))
-            state, reward, terminated, _, _ = self.env.step(action)
-            self.state = self.absorbing if terminated else state
+            self.state, reward, self.ended, _, _ = self.env.step(action)
         return self.state, (reward - self.low) / self.width, False, False, {}
 
 
@@ -109,8 +108,7 @@ def run(name, seed, setting, episodes=None):
     problem = PROBLEMS[name]
     episodes = episodes or problem.episodes
     env = problem.make_env(seed)
-    outcomes = read_outcomes(env)
-    padded = ForPSRL(env, problem.reward_range, bool(outcomes.terminated.any()))
+    padded = ForPSRL(env, problem.reward_range)
 
     def new_agent():
         agent = PSRLAgent(
@@ -132,7 +130,7 @@ def run(name, seed, setting, episodes=None):
     agent.fit(episodes)
     cpu_seconds = time.process_time() - started
 
-    Q = optimal_q(outcomes, env.observation_space.n, env.action_space.n, problem.horizon)
+    Q = optimal_q(env, problem.horizon)
     gaps = Q.max(axis=2, keepdims=True) - Q
     regret = np.cumsum(
         [sum(gaps[step, s, a] for step, (s, a) in enumerate(steps)) for steps in padded.played]
