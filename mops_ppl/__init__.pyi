@@ -1,0 +1,9 @@
+from .agent import MOPS as MOPS
+from .classes.base import ModelClass as ModelClass
+from .classes.finite import Finite as Finite
+from .classes.finite_state import FiniteStateClass as FiniteStateClass
+from .classes.tabular import Tabular as Tabular
+from .generators import Round as Round
+from .loop import run as run
+from .policies import Policy as Policy
+from .samplers import SamplingWarning as SamplingWarning

@@ -1,0 +1,243 @@
+"""The learner: `ask` for a policy, play it, and `tell` what happened."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from mops_ppl import presets, results
+from mops_ppl.classes.base import ModelClass
+from mops_ppl.generators import GENERATORS, Generator, Round
+from mops_ppl.history import read_table
+from mops_ppl.policies import Policy
+from mops_ppl.posterior import Posterior
+from mops_ppl.samplers import Chain, Draw, Enumeration, choose_sampler
+from mops_ppl.samplers.base import State, nest, unnest
+from mops_ppl.spaces import positive_integer
+
+_STREAMS = ("play", "environment", "batch")
+
+
+class MOPS:
+    """Model-based Optimistic Posterior Sampling.
+
+    Parameters
+    ----------
+    model_class : ModelClass
+    prior : pm.Model, optional
+        Plain PyMC, defining some of ``model_class.dims`` and perhaps `eta`. The rest get the
+        class's default. It is copied, never changed.
+    preset : {"practical", "paper"}
+        "practical" learns from every step. "paper" is Algorithm 1: it keeps one step per episode.
+    episodes : int, optional
+        The length of the run, from which the paper's preset sets `optimism`.
+    eta, eta_prime : float, optional
+        The weights of the squared reward error and of the transition log-likelihood.
+    optimism : float or callable, optional
+        The weight gamma of each episode's V_M, or a function that gives it for the number of
+        episodes so far (1 or more).
+    generator : {"q", "uniform", "two-sample", "design"} or callable, optional
+        How draws become a policy. A callable maps a `Round` to a `Policy`.
+    sampler : {"auto", "enumerate", "conjugate", "nuts"}
+    seed : int, optional
+
+    Attributes
+    ----------
+    sampler : Sampler
+        Its text says why it was chosen.
+    posterior : Posterior
+    settings : dict
+        The keyword arguments as given, with the seed that was used.
+    """
+
+    def __init__(
+        self,
+        model_class: ModelClass,
+        prior: pm.Model | None = None,
+        *,
+        preset: str = "practical",
+        episodes: int | None = None,
+        eta: float | None = None,
+        eta_prime: float | None = None,
+        optimism: float | Callable[[int], float] | None = None,
+        generator: str | Generator | None = None,
+        sampler: str = "auto",
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(model_class, ModelClass):
+            raise TypeError(
+                f"model_class must be a model class, such as Tabular.from_env(env): {model_class!r}"
+            )
+        if preset not in presets.PRESETS:
+            raise ValueError(f"preset must be one of {presets.PRESETS}, not {preset!r}.")
+        if episodes is not None:
+            episodes = positive_integer(episodes, "episodes")
+        if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+            raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+        self.model_class, self.preset = model_class, preset
+        self.seed = int(np.random.default_rng().integers(2**63) if seed is None else seed)
+        self.settings: dict[str, Any] = {
+            "preset": preset,
+            "episodes": episodes,
+            "eta": eta,
+            "eta_prime": eta_prime,
+            "optimism": optimism,
+            "generator": generator,
+            "sampler": sampler,
+            "seed": self.seed,
+        }
+        if generator is None:
+            generator = model_class.default_generator
+        if not (callable(generator) or generator in GENERATORS):
+            raise ValueError(
+                f"generator must be one of {list(GENERATORS)} or a callable, not {generator!r}."
+            )
+        self.generator = generator if callable(generator) else GENERATORS[generator]
+        if eta is None and "eta" not in getattr(prior, "named_vars", ()):
+            eta = presets.default_eta(preset, model_class)
+        if eta_prime is None:
+            eta_prime = presets.default_eta_prime(preset)
+        if optimism is None:
+            optimism = presets.default_optimism(preset, model_class, str(generator), episodes)
+        schedule = optimism if callable(optimism) else lambda seen: optimism
+        self.posterior = Posterior(model_class, prior, eta, eta_prime, schedule)
+        self.sampler = choose_sampler(self.posterior, sampler)
+        self.streams = {name: self.stream(name) for name in _STREAMS}
+        self.chains: list[Chain] = []
+
+    @property
+    def model(self) -> pm.Model:
+        """The posterior as a PyMC model: the prior, and `reward`, `transition` and `optimism`."""
+        return self.posterior.model
+
+    @property
+    def n_episodes(self) -> int:
+        """How many episodes have been told."""
+        return self.posterior.history.n_episodes
+
+    def ask(self, context: Any) -> Policy:
+        """Return the policy for an episode that starts from `context`, usually its first state."""
+        model_class = self.model_class
+        code = model_class.contexts.encode(context)
+        turn = Round(model_class, code, self.streams["play"], self._draw)
+        if self.preset == "paper":
+            turn.draw_probe_step()
+        policy = self.generator(turn)
+        if not isinstance(policy, Policy):
+            raise TypeError(f"A generator must return turn.policy(...), not {policy!r}.")
+        return policy
+
+    def tell(self, table: Any) -> None:
+        """Learn from transitions: all rows, or none if any is wrong.
+
+        Parameters
+        ----------
+        table : anything that `pandas.DataFrame` takes
+            With columns `episode`, `step`, `state`, `action`, `reward` and `next_state`, and
+            optionally `terminated`, `context` and `keep`. The context is the step-0 state unless
+            given. A row enters the likelihood unless its `keep` is false, and every episode enters
+            the optimism term. Episode labels only group the rows of one call.
+        """
+        episodes = read_table(table, self.model_class)
+        if len(episodes.length):
+            self.posterior.update(episodes)
+
+    def sample_posterior(
+        self, draws: int = 1000, chains: int = 4, *, optimism: bool = True, seed: int | None = None
+    ) -> xr.DataTree:
+        """Draw from the current posterior, without affecting what the agent does next.
+
+        Parameters
+        ----------
+        draws, chains : int
+        optimism : bool
+            False leaves the optimism term out, for estimates rather than for exploring.
+        seed : int, optional
+            By default it follows from the agent's seed and the number of episodes.
+
+        Returns
+        -------
+        xarray.DataTree
+            For ArviZ. `value` is V_M averaged over the contexts seen.
+        """
+        target = self.posterior.target if optimism else self.posterior.target._replace(weight=0.0)
+        rng = self.stream("posterior") if seed is None else np.random.default_rng(seed)
+        return results.sample_posterior(self.sampler, target, draws, chains, rng)
+
+    def probabilities(self) -> xr.DataArray:
+        """Return the exact posterior weights of a finite class, over the dimension `model`."""
+        if not isinstance(self.sampler, Enumeration):
+            raise ValueError(
+                "Exact probabilities need a Finite class and the 'enumerate' sampler, but this "
+                f"agent uses {self.sampler.name!r}. Use sample_posterior()."
+            )
+        weights = self.sampler.probabilities(self.posterior.target)
+        coords = {"model": self.model_class.coords["model"]}
+        return xr.DataArray(weights, coords, "model", name="probability")
+
+    def greedy_policy(self, context: Any = None, *, draws: int = 200) -> Policy:
+        """Return a policy to use after learning: optimal in the mean model, without optimism.
+
+        Parameters
+        ----------
+        context : optional
+            What `policy.value` refers to; by default the latest context.
+        draws : int
+            The mean is taken over this many posterior draws.
+        """
+        target = self.posterior.target._replace(weight=0.0)
+        draws, code = positive_integer(draws, "draws"), self._context(context)
+        models = self.sampler.sample(target, draws, 1, self.stream("greedy"))
+        plan = self.model_class.plan_average((draw.variables() for draw in models), code)
+        return Policy(self.model_class, plan)
+
+    def online_to_batch_policy(self, context: Any = None) -> Policy:
+        """Draw a past round t uniformly, then a model from its posterior, and return pi_M.
+
+        This is the policy that the paper's sample complexity is about. Each call draws anew.
+        """
+        code, rng = self._context(context), self.streams["batch"]
+        told = int(rng.integers(max(self.n_episodes, 1)))
+        target = self.posterior.target_for(self.posterior.history.since(0).between(0, told))
+        return Policy(self.model_class, self.sampler.chain(rng).draw(target).plan(code))
+
+    def stream(self, purpose: str) -> np.random.Generator:
+        """Return a new generator, fixed by the seed, a purpose and the number of episodes."""
+        return np.random.default_rng([self.seed, self.n_episodes, *purpose.encode()])
+
+    def state(self) -> State:
+        """Return what the next draws depend on besides the settings and the episodes."""
+        streams = {name: rng.bit_generator.state for name, rng in self.streams.items()}
+        state = {"streams": np.array(json.dumps(streams)), "chains": np.array(len(self.chains))}
+        for number, chain in enumerate(self.chains):
+            state |= nest(f"chain{number}", chain.state())
+        return state
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Continue from the `state` of an agent with the same settings and episodes."""
+        self.chains = [self.sampler.chain(self.streams["play"]) for _ in range(state["chains"])]
+        for number, chain in enumerate(self.chains):
+            chain.restore(unnest(f"chain{number}", state))
+        for name, stream in json.loads(state["streams"].item()).items():
+            self.streams[name].bit_generator.state = stream
+
+    def __repr__(self) -> str:
+        return (
+            f"MOPS({self.model_class!r}, preset={self.preset!r}, sampler={self.sampler.name!r}, "
+            f"{self.n_episodes} episodes)"
+        )
+
+    def _draw(self, number: int) -> Draw:
+        if number == len(self.chains):
+            self.chains.append(self.sampler.chain(self.streams["play"]))
+        return self.chains[number].draw(self.posterior.target)
+
+    def _context(self, context: Any) -> Any:
+        if context is not None:
+            return self.model_class.contexts.encode(context)
+        if not self.n_episodes:
+            raise ValueError("No episode has been told yet, so give a context.")
+        return self.posterior.history.since(self.n_episodes - 1).context[0]

@@ -1,0 +1,139 @@
+"""Classes that are a list of candidate models."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+from numpy.typing import ArrayLike
+
+from mops_ppl.classes.base import ModelClass, Terms, finite_array
+from mops_ppl.history import Episodes, Statistics
+
+INDEX = "model_index"
+
+
+class Totals(NamedTuple):
+    """Running sums for every candidate, each of shape (model,)."""
+
+    squared_error: np.ndarray
+    log_likelihood: np.ndarray
+    value: np.ndarray
+
+
+class Enumerable(ModelClass):
+    """A finite list of models. Its one parameter, `model_index`, says which.
+
+    A subclass calls `set_weights` and writes `score` and `typical_values`.
+    """
+
+    def set_weights(self, n_models: int, weights: ArrayLike | None) -> None:
+        """Fix the number of candidates and their default prior weights."""
+        given = np.ones(n_models) if weights is None else finite_array(weights, "weights")
+        if given.shape != (n_models,) or (given < 0).any() or not given.any():
+            raise ValueError(
+                f"weights must be {n_models} numbers, one per model, none negative and not all 0."
+            )
+        self.n_models, self.weights = n_models, given / given.sum()
+        self.dims = {INDEX: ()}
+        self.coords = {**getattr(self, "coords", {}), "model": np.arange(n_models)}
+
+    @abstractmethod
+    def score(self, episodes: Episodes, totals: Totals) -> None:
+        """Add each kept row's terms and each context's value to `totals`, in order."""
+
+    @abstractmethod
+    def typical_values(self) -> np.ndarray:
+        """Return each model's value, of shape (model,), to report before any context is seen."""
+
+    def default_prior(self, name: str) -> Any:
+        return pm.Categorical(INDEX, self.weights)
+
+    def statistics(self) -> Statistics:
+        return Scores(self)
+
+    def terms(self, parameters: Mapping[str, Any], data: Mapping[str, Any]) -> Terms:
+        index = parameters[INDEX]
+        return Terms(
+            squared_error=data["model_squared_error"][index],
+            count=data["reward_count"],
+            log_likelihood=data["model_log_likelihood"][index],
+            value=data["model_value"][index],
+        )
+
+    def log_size(self, episodes: int) -> float:
+        return math.log(self.n_models)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.n_models} models, horizon={self.horizon})"
+
+
+class Scores:
+    """The statistics of an `Enumerable` class: how well each candidate has done.
+
+    Attributes
+    ----------
+    allowed : ndarray of bool, shape (model,)
+        The candidates that the prior gives any weight. The sampler, which reads the prior, sets it.
+    """
+
+    def __init__(self, model_class: Enumerable) -> None:
+        self._class = model_class
+        self.totals = Totals(*np.zeros((3, model_class.n_models)))
+        self.allowed = np.ones(model_class.n_models, bool)
+        self.n_rows = self.n_episodes = 0
+
+    def update(self, episodes: Episodes) -> None:
+        """Score the episodes, unless that leaves no model standing."""
+        totals = self._after(episodes)
+        if not self._any_left(totals):
+            raise ValueError(self._name_fatal_row(episodes))
+        self.totals = totals
+        self.n_rows += int(np.count_nonzero(episodes.keep))
+        self.n_episodes += len(episodes.length)
+
+    def data(self) -> dict[str, np.ndarray]:
+        """Return the totals, with the value as a mean over contexts."""
+        seen = self.n_episodes
+        return {
+            "model_squared_error": self.totals.squared_error,
+            "model_log_likelihood": self.totals.log_likelihood,
+            "model_value": self.totals.value / seen if seen else self._class.typical_values(),
+            "reward_count": np.array(float(self.n_rows)),
+        }
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Scores":
+        # Updates replace the totals and never write into them, so copies can share everything.
+        clone = object.__new__(Scores)
+        clone.__dict__.update(self.__dict__)
+        return clone
+
+    def _after(self, episodes: Episodes) -> Totals:
+        totals = Totals(*(total.copy() for total in self.totals))
+        self._class.score(episodes, totals)
+        return totals
+
+    def _any_left(self, totals: Totals) -> bool:
+        return bool((np.isfinite(totals.log_likelihood) & self.allowed).any())
+
+    def _name_fatal_row(self, episodes: Episodes) -> str:
+        rows = np.arange(len(episodes.step))
+        survived, fatal = -1, len(rows) - 1
+        while fatal - survived > 1:
+            middle = (survived + fatal) // 2
+            so_far = episodes._replace(keep=episodes.keep & (rows <= middle))
+            if self._any_left(self._after(so_far)):
+                survived = middle
+            else:
+                fatal = middle
+        states, actions = self._class.states, self._class.actions
+        ended = episodes.terminated[fatal] and self._class.terminates
+        return (
+            f"No model is left that allows the transition at step {episodes.step[fatal]} from "
+            f"state {states.decode(episodes.state[fatal])} with action "
+            f"{actions.decode(episodes.action[fatal])} to "
+            f"{'the end' if ended else f'next_state {states.decode(episodes.next_state[fatal])}'}: "
+            "each gives probability 0 to it or to an earlier one. Add a model that allows them."
+        )

@@ -1,0 +1,124 @@
+"""The default prior of `Tabular`, in PyMC. Its constants also drive the conjugate sampler.
+
+Transitions
+    The actions of a state share Dirichlet parameters alpha[s, j] ~ Gamma(spread / C, spread /
+    concentration) over the C columns, and P[s, a] ~ Dirichlet(alpha[s]). `concentration` is the mean
+    total of alpha[s]: small for nearly deterministic moves. `spread` is small when the actions of a
+    state lead to the same few places. Both are learned.
+Mean rewards
+    A mixture, with learned weights, of a uniform part and narrow lumps at the ends of the range and
+    at zero, where most rewards of most problems lie.
+Precisions
+    eta[s, a] ~ Gamma(ETA_SHAPE, eta_rate), with a learned rate. The rate has a floor, because a
+    few equal rewards do not show that a pair is noiseless: they may be a rare reward's zeros.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy.special import wrightomega
+
+CONCENTRATION = (1.0, 0.5)  # shape and scale of an inverse gamma
+SPREAD = (math.log(3.0), 1.5)  # mean and sd of the logarithm
+LUMP_WIDTH = 0.002  # sd, as a share of the reward range
+UNIFORM_WEIGHT, TOP_WEIGHT, OTHER_WEIGHT = 1.0, 2.0, 2.0  # Dirichlet parameters of the weights
+ETA_SHAPE = 4.0
+ETA_RATE = (1.0, 0.25)  # index and floor of a Pareto, for a reward range of width 1
+
+
+class RewardParts(NamedTuple):
+    """The mixture behind the mean rewards: a uniform part, then one lump at each centre."""
+
+    names: list[str]
+    centres: list[float]
+    width: float
+    weights: list[float]
+
+
+def reward_parts(reward_range: tuple[float, float]) -> RewardParts:
+    """Return the parts of the prior on mean rewards."""
+    low, high = reward_range
+    width = LUMP_WIDTH * (high - low)
+    lumps = {"bottom": (low, OTHER_WEIGHT), "top": (high, TOP_WEIGHT)}
+    if low + 3 * width < 0 < high - 3 * width:
+        lumps["zero"] = (0.0, OTHER_WEIGHT)
+    centres, weights = zip(*lumps.values(), strict=True)
+    return RewardParts(["uniform", *lumps], list(centres), width, [UNIFORM_WEIGHT, *weights])
+
+
+def eta_rate_prior(reward_range: tuple[float, float]) -> tuple[float, float]:
+    """Return the index and the floor of the Pareto prior on the precisions' rate."""
+    return ETA_RATE[0], ETA_RATE[1] * (reward_range[1] - reward_range[0]) ** 2
+
+
+def transitions(dims: tuple[str, ...], shape: tuple[int, ...]) -> Any:
+    """Add `P` and its hyperparameters to the model in context."""
+    concentration = pm.InverseGamma("P_concentration", *CONCENTRATION)
+    spread = pm.LogNormal("P_spread", *SPREAD)
+    shared = (*shape[:-2], 1, shape[-1])
+    log_alpha = _log_gamma("P_shared_raw", pt.full(shared, spread / shape[-1]), shared)
+    alpha = pt.exp(log_alpha) * concentration / spread
+    log_weight = _log_gamma("P_raw", pt.broadcast_to(alpha, shape), shape, pin=10.0)
+    return pm.Deterministic("P", pt.special.softmax(log_weight, axis=-1), dims=dims)
+
+
+def mean_rewards(dims: tuple[str, ...], reward_range: tuple[float, float]) -> Any:
+    """Add `R` and the weights of its parts to the model in context."""
+    low, high = reward_range
+    parts = reward_parts(reward_range)
+    pm.modelcontext(None).add_coord("R_part", parts.names)
+    weights = pm.Dirichlet("R_weights", np.array(parts.weights), dims="R_part")
+    lumps = [pm.TruncatedNormal.dist(c, parts.width, lower=low, upper=high) for c in parts.centres]
+    return pm.Mixture(
+        "R",
+        weights,
+        [pm.Uniform.dist(low, high), *lumps],
+        dims=dims,
+        default_transform=pm.distributions.transforms.Interval(low, high),
+    )
+
+
+def precisions(dims: tuple[str, ...], reward_range: tuple[float, float]) -> Any:
+    """Add `eta` and its rate to the model in context."""
+    index, floor = eta_rate_prior(reward_range)
+    rate = pm.Pareto("eta_rate", index, floor)
+    return pm.Gamma("eta", ETA_SHAPE, rate, dims=dims)
+
+
+def _log_gamma(name: str, shape: Any, size: tuple[int, ...], pin: float = 0.0) -> Any:
+    """Return log g for g ~ Gamma(shape, 1), in coordinates that suit NUTS at any shape.
+
+    With a tiny shape, log g has a tail of length 1 / shape and g underflows. The free variable z,
+    with log g = z - exp(-z) / shape, is then close to a standard Gumbel.
+
+    Normalised along the last axis, g is Dirichlet and independent of its total. `pin` adds to the
+    total's own shape, which leaves the Dirichlet alone and keeps the total from wandering.
+    """
+    shape = pt.maximum(shape, 1e-100)
+
+    def log_g(z: Any, shape: Any) -> Any:
+        return z - pt.exp(-z) / shape
+
+    def logp(z: Any, shape: Any) -> Any:
+        tail, y = pt.exp(-z), log_g(z, shape)
+        density = shape * z - tail - pt.exp(y) + pt.log(shape + tail) - pt.gammaln(shape + 1)
+        if not pin:
+            return density
+        total = shape.sum(axis=-1, keepdims=True)
+        tilt = pin * pt.logsumexp(y, axis=-1, keepdims=True)
+        return density + (tilt + pt.gammaln(total) - pt.gammaln(total + pin)) / size[-1]
+
+    def random(shape: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
+        size = np.shape(shape) if size is None else size
+        y = np.log(rng.gamma(shape + 1, size=size)) - rng.exponential(size=size) / shape
+        if pin:
+            y -= y.max(axis=-1, keepdims=True)
+            y -= np.log(np.exp(y).sum(axis=-1, keepdims=True))
+            y += np.log(rng.gamma(np.broadcast_to(shape, size).sum(axis=-1, keepdims=True) + pin))
+        return -np.log(shape) - np.log(wrightomega(-y - np.log(shape)))
+
+    z = pm.CustomDist(name, shape, logp=logp, random=random, shape=size)
+    return log_g(z, shape)

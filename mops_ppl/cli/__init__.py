@@ -1,0 +1,37 @@
+"""The `mops` command. It has no logic of its own.
+
+Each command is a module with ``add_parser(commands)`` and ``execute(arguments)``. They import the
+library inside `execute`, so that ``mops --help`` answers without loading PyMC.
+"""
+
+import argparse
+import importlib
+import sys
+import warnings
+from collections.abc import Sequence
+
+COMMANDS: list[str] = []
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. Bad input gives one line on standard error and status 1."""
+    parser = argparse.ArgumentParser(
+        prog="mops", description="Model-based Optimistic Posterior Sampling."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        module.add_parser(commands).set_defaults(execute=module.execute)
+    arguments = parser.parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(
+            f"mops: warning: {message}", file=sys.stderr
+        )
+        try:
+            return arguments.execute(arguments) or 0
+        except (ValueError, TypeError, OSError, ImportError) as error:
+            print(f"mops: error: {error}", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            print("mops: interrupted", file=sys.stderr)
+            return 130

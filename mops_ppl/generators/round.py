@@ -1,0 +1,54 @@
+"""What a generator has to work with."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mops_ppl.classes.base import ModelClass
+from mops_ppl.planning.plan import Plan
+from mops_ppl.policies import Policy, Probe
+from mops_ppl.samplers import Draw
+
+
+class Round:
+    """One call of `ask`.
+
+    Attributes
+    ----------
+    model_class : ModelClass
+    context
+        The code of the context.
+    rng : numpy.random.Generator
+        The agent's stream. Use no other, or runs will not repeat.
+    probe_step : int or None
+        h_t, once it has been drawn.
+    """
+
+    def __init__(
+        self,
+        model_class: ModelClass,
+        context: Any,
+        rng: np.random.Generator,
+        draw: Callable[[int], Draw],
+    ) -> None:
+        self.model_class, self.context, self.rng = model_class, context, rng
+        self.probe_step: int | None = None
+        self._draw, self._drawn = draw, 0
+
+    def draw(self) -> Plan:
+        """Draw a model and plan in it. Each call uses its own chain, so draws are independent."""
+        self._drawn += 1
+        return self._draw(self._drawn - 1).plan(self.context)
+
+    def draw_probe_step(self) -> int:
+        """Draw h_t uniformly, once per round."""
+        if self.probe_step is None:
+            self.probe_step = int(self.rng.integers(self.model_class.horizon))
+        return self.probe_step
+
+    def policy(self, plan: Plan, probe: Probe | None = None) -> Policy:
+        """Follow `plan`, except that the action at h_t comes from `probe` if there is one."""
+        if probe is None:
+            return Policy(self.model_class, plan, self.probe_step)
+        return Policy(self.model_class, plan, self.draw_probe_step(), probe, self.rng.random())

@@ -1,0 +1,36 @@
+"""What a planner hands back."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+
+class Plan(Protocol):
+    """The optimal policy pi_M of one model, for one context."""
+
+    @property
+    def value(self) -> float:
+        """V_M(context), in the environment's reward units."""
+
+    def action(self, step: int, state: Any) -> Any:
+        """Return the code of the action for the code of a state."""
+
+
+class TablePlan:
+    """A plan over finitely many states.
+
+    Parameters
+    ----------
+    actions : ndarray of int32, shape (step, state)
+    value : float
+    """
+
+    __slots__ = ("actions", "value")
+
+    def __init__(self, actions: np.ndarray, value: float) -> None:
+        self.actions = actions
+        self.value = value
+
+    def action(self, step: int, state: int) -> int:
+        """Return the index of the action for the index of a state."""
+        return self.actions.item(step, state)

@@ -1,0 +1,121 @@
+"""V_M of a finite model as one PyTensor Op with its exact gradient.
+
+V_M is a maximum over policies, so its gradient is that of the greedy policy's value. With the
+occupancies d of that policy, dV/dR(s, a) = sum_h d_h(s, a) and
+dV/dP(s' | s, a) = sum_h d_h(s, a) V_{h+1}(s'). Differentiating through `pt.max` instead would give
+the whole gradient to each of several tied actions.
+"""
+
+import inspect
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.graph import Apply, Op
+from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
+from pytensor.tensor import TensorVariable
+
+from mops_ppl.planning import induction
+from mops_ppl.planning.induction import backward_induction, compress, occupancy
+
+
+def source_version(*objects: Any) -> int:
+    """Return a cache version that changes with the source files of these modules or functions.
+
+    PyTensor's disk cache otherwise keeps serving an Op's old code after its kernel has changed.
+    """
+    modules = [inspect.getmodule(getattr(item, "py_func", item)) for item in objects]
+    return zlib.crc32("".join(inspect.getsource(m) for m in modules if m is not None).encode())
+
+
+@numba.njit(cache=True)
+def value_and_gradient(
+    P: np.ndarray, R: np.ndarray, start: np.ndarray, horizon: int
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Return the optimal value from the distribution `start`, and its gradients in `P` and `R`.
+
+    `P` is (table, state, action, next_state) and `R` is (table, state, action), both C-ordered.
+    Each has one table, or one per step.
+    """
+    _, n_states, n_actions, n_columns = P.shape
+    rows = compress(P.reshape(-1, n_columns))
+    values, actions = backward_induction(rows, R.reshape(-1), n_states, n_actions, horizon)
+    reached = occupancy(rows, actions, n_actions, start)
+    dP, dR = np.zeros(P.shape), np.zeros(R.shape)
+    value = 0.0
+    for state in range(n_states):
+        value += start[state] * values[0, state]
+    for step in range(horizon):
+        p_table, r_table = min(step, len(P) - 1), min(step, len(R) - 1)
+        for state in range(n_states):
+            mass, action = reached[step, state], actions[step, state]
+            if mass != 0:
+                dR[r_table, state, action] += mass
+                for j in range(n_columns):
+                    dP[p_table, state, action, j] += mass * values[step + 1, j]
+    return value, dP, dR
+
+
+class OptimalValue(Op):
+    """`value_and_gradient` as an Op. Its last two outputs serve its own pullback."""
+
+    __props__ = ("horizon",)
+
+    def __init__(self, horizon: int) -> None:
+        self.horizon = horizon
+
+    def make_node(self, P: Any, R: Any, start: Any) -> Apply:
+        P, R, start = (pt.as_tensor(x).astype("float64") for x in (P, R, start))
+        return Apply(self, [P, R, start], [pt.dscalar(), P.type(), R.type()])
+
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: Sequence[Any]) -> None:
+        P, R, start = (np.array(x, order="C") for x in inputs)
+        results = value_and_gradient(P, R, start, self.horizon)
+        for output, result in zip(outputs, results, strict=True):
+            output[0] = np.asarray(result)
+
+    def infer_shape(self, node: Apply, shapes: Sequence[Any]) -> list[Any]:
+        return [(), shapes[0], shapes[1]]
+
+    def pullback(
+        self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]
+    ) -> list[Any]:
+        if not all(isinstance(c.type, DisconnectedType) for c in cotangents[1:]):
+            return [grad_not_implemented(self, i, x) for i, x in enumerate(inputs)]
+        return [
+            cotangents[0] * outputs[1],
+            cotangents[0] * outputs[2],
+            grad_not_implemented(self, 2, inputs[2]),
+        ]
+
+
+@register_funcify_default_op_cache_key(OptimalValue)
+def _funcify(op: OptimalValue, node: Apply, **kwargs: Any) -> tuple[Callable[..., Any], int]:
+    horizon = op.horizon
+
+    @numba.njit
+    def run(P: np.ndarray, R: np.ndarray, start: np.ndarray) -> tuple[Any, ...]:
+        # The copies give one signature, whatever the inputs' layout and write flags.
+        value, dP, dR = value_and_gradient(P.copy(), R.copy(), start.copy(), horizon)
+        return np.array(value), dP, dR
+
+    return run, source_version(induction, value_and_gradient)
+
+
+def optimal_value(P: Any, R: Any, start: Any, horizon: int) -> TensorVariable:
+    """Return V_M, averaged over start states, as a differentiable scalar.
+
+    Parameters
+    ----------
+    P : tensor, shape ([step,] state, action, next_state)
+        A last column beyond the states means that the episode ends.
+    R : tensor, shape ([step,] state, action)
+    start : tensor, shape (state,)
+        The weight of each start state.
+    horizon : int
+    """
+    return OptimalValue(horizon)(pt.atleast_Nd(P, n=4), pt.atleast_Nd(R, n=3), start)[0]

@@ -1,0 +1,88 @@
+"""The weights of the density's three terms, when the user gives none.
+
+The paper assumes returns in [0, 1]. For returns of width c, eta scales by 1 / c^2 and gamma by
+1 / c, and eta_prime stays.
+"""
+
+import math
+from collections.abc import Callable
+
+from mops_ppl.classes.base import Dimensions, ModelClass
+
+PRESETS = ("practical", "paper")
+PAPER_RATE = 1 / 6
+PRACTICAL_OPTIMISM = 0.1
+
+
+def optimism_rule(log_size: float, episodes: int, horizon: int, dc: float, alpha: float) -> float:
+    """Return the paper's gamma, min(0.5, (ln N / T)^(1 - alpha) dc^-alpha / H).
+
+    Parameters
+    ----------
+    log_size : float
+        ln N for a finite class, omega(T) for an infinite one.
+    episodes, horizon : int
+    dc : float
+        The decoupling coefficient.
+    alpha : float
+        Its exponent, in (0, 1/2].
+    """
+    if not 0 < alpha <= 0.5:
+        raise ValueError(f"The rule holds for alpha in (0, 1/2], not {alpha}.")
+    if log_size == 0:
+        return 0.0  # with one model there is nothing to explore
+    if dc == 0:
+        return 0.5
+    return min(0.5, (log_size / episodes) ** (1 - alpha) * dc**-alpha / horizon)
+
+
+def decoupling_bound(
+    generator: str, dimensions: Dimensions | tuple[float, float, float], kappa: float = 1.0
+) -> tuple[float, float]:
+    """Return (dc, alpha) from Propositions 3 to 7, given (effective) feature dimensions."""
+    state, action, pair = dimensions
+    if generator == "q":
+        return 2 * pair / kappa**2, 0.5
+    if generator in ("uniform", "design"):
+        return 2 * action * state / kappa**2, 0.5
+    if generator == "two-sample":
+        return 8 * state**2 * action / kappa**4, 0.25
+    raise ValueError("The paper bounds decoupling for its own generators only. Give optimism=.")
+
+
+def default_eta(preset: str, model_class: ModelClass) -> float | None:
+    """Return the preset's eta, or None if it is learned."""
+    if preset == "paper":
+        return PAPER_RATE / _return_width(model_class, "eta") ** 2
+    return model_class.default_eta()
+
+
+def default_eta_prime(preset: str) -> float:
+    """Return the preset's eta_prime."""
+    return PAPER_RATE if preset == "paper" else 1.0
+
+
+def default_optimism(
+    preset: str, model_class: ModelClass, generator: str, episodes: int | None
+) -> Callable[[int], float]:
+    """Return the preset's gamma, as a function of the number of episodes so far."""
+    width = _return_width(model_class, "optimism")
+    if preset == "practical":
+        return lambda seen: PRACTICAL_OPTIMISM / (width * math.sqrt(seen))
+    if episodes is None:
+        raise ValueError(
+            "preset='paper' sets optimism from the length of the run: give episodes=T, or optimism."
+        )
+    dc, alpha = decoupling_bound(generator, model_class.dimensions())
+    gamma = optimism_rule(model_class.log_size(episodes), episodes, model_class.horizon, dc, alpha)
+    return lambda seen: gamma / width
+
+
+def _return_width(model_class: ModelClass, weight: str) -> float:
+    low, high = model_class.return_range
+    if not math.isfinite(high - low):
+        raise ValueError(
+            f"The preset scales {weight} by the range of returns, which {model_class!r} leaves "
+            f"unbounded. Give the class a return_range, or give {weight} yourself."
+        )
+    return high - low

@@ -1,0 +1,195 @@
+"""The sets that states, actions and contexts come from.
+
+Users and environments speak in their own values: labels, tuples, ``Discrete(3, start=-1)``.
+Everything below the agent speaks in *codes*: an index for a finite set, a float vector for a box.
+"""
+
+import itertools
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+
+MAX_LABELS = 2_000_000
+
+
+def positive_integer(value: Any, name: str) -> int:
+    """Return `value` as an int, or say why it is no count."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return int(value)
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return tuple(_hashable(item) for item in value)
+    return value
+
+
+class Labels:
+    """A finite set, coded by position.
+
+    Parameters
+    ----------
+    labels : int or sequence
+        The members, or how many there are when they are 0, 1, 2, ...
+    name : str
+        What a member is called in error messages.
+    """
+
+    shape: tuple[int, ...] = ()
+    dtype: type = np.int64
+
+    def __init__(self, labels: int | Iterable[Any], name: str = "state") -> None:
+        if isinstance(labels, str) or not isinstance(labels, Iterable):
+            count = positive_integer(labels, f"The number of {name}s")
+            _refuse_too_many(count, name)
+            labels = range(count)
+        self.name = name
+        self.labels = list(labels)
+        self.n = positive_integer(len(self.labels), f"The number of {name}s")
+        self._codes = {_hashable(label): code for code, label in enumerate(self.labels)}
+        if len(self._codes) < self.n:
+            raise ValueError(f"The {name} labels must be distinct.")
+
+    @classmethod
+    def from_gym(cls, space: gym.Space, name: str) -> "Labels":
+        """List a Discrete or MultiDiscrete space, or a tuple of them, in row-major order."""
+        return cls(_members(space, name), name)
+
+    @property
+    def coordinate(self) -> np.ndarray:
+        """The labels as an xarray coordinate that netCDF can hold: integers or else text."""
+        if all(isinstance(label, Integral) for label in self.labels):
+            return np.array(self.labels, dtype=np.int64)
+        return np.array([str(_hashable(label)) for label in self.labels])
+
+    def encode(self, value: Any) -> int:
+        """Return the code of one member."""
+        try:
+            return self._codes[value]
+        except (KeyError, TypeError):
+            code = None if isinstance(value, dict | set) else self._codes.get(_hashable(value))
+        if code is None:
+            raise ValueError(f"{_hashable(value)!r} is not one of {self}.")
+        return code
+
+    def encode_all(self, values: Sequence[Any], column: str) -> np.ndarray:
+        """Return the codes of a column, of shape (row,)."""
+        try:
+            return np.fromiter(map(self._codes.__getitem__, values), np.int64, len(values))
+        except (KeyError, TypeError):
+            return _encode_rows(self, values, column)
+
+    def decode(self, code: int) -> Any:
+        """Return the member with this code."""
+        return self.labels[code]
+
+    def __repr__(self) -> str:
+        shown = [repr(_hashable(label)) for label in self.labels[:3] + self.labels[3:][-1:]]
+        if self.n > 4:
+            shown.insert(3, "...")
+        return f"the {self.n} {self.name}s {', '.join(shown)}"
+
+
+class Box:
+    """Real vectors of one length, optionally bounded.
+
+    Parameters
+    ----------
+    size : int
+        The length of a vector.
+    low, high : array_like, optional
+        Bounds that planners keep to. Observed vectors only have to be finite.
+    name : str
+        What a member is called in error messages.
+    """
+
+    dtype: type = np.float64
+
+    def __init__(
+        self, size: int, low: ArrayLike = -np.inf, high: ArrayLike = np.inf, name: str = "state"
+    ) -> None:
+        self.name = name
+        self.size = positive_integer(size, f"The length of a {name}")
+        self.shape: tuple[int, ...] = (self.size,)
+        self.low = np.full(self.size, low, dtype=float)
+        self.high = np.full(self.size, high, dtype=float)
+        if not (self.low <= self.high).all():
+            raise ValueError(f"The {name} bounds need low <= high, not {low} and {high}.")
+
+    def encode(self, value: Any) -> np.ndarray:
+        """Return one member as a float vector."""
+        try:
+            vector = np.array(value, dtype=float).reshape(self.shape)
+            if np.isfinite(vector).all():
+                return vector
+        except (TypeError, ValueError):
+            pass
+        raise ValueError(f"{value!r} is not one of {self}.")
+
+    def encode_all(self, values: Sequence[Any], column: str) -> np.ndarray:
+        """Return a column as an array of shape (row, size)."""
+        try:
+            vectors = np.array(values, dtype=float).reshape(len(values), self.size)
+            if np.isfinite(vectors).all():
+                return vectors
+        except (TypeError, ValueError):
+            pass
+        return _encode_rows(self, values, column)
+
+    def decode(self, code: np.ndarray) -> np.ndarray:
+        """Return the vector, which is its own code."""
+        return code
+
+    def __repr__(self) -> str:
+        return f"the {self.name}s, vectors of {self.size} finite numbers"
+
+
+Space = Labels | Box
+
+
+def as_labels(labels: "int | Iterable[Any] | Labels", name: str) -> Labels:
+    """Accept a count, the labels themselves or a finished set."""
+    return labels if isinstance(labels, Labels) else Labels(labels, name)
+
+
+def _encode_rows(space: Space, values: Sequence[Any], column: str) -> np.ndarray:
+    codes: np.ndarray = np.empty((len(values), *space.shape), space.dtype)
+    for row, value in enumerate(values):
+        try:
+            codes[row] = space.encode(value)
+        except ValueError as error:
+            raise ValueError(f"Row {row}, column {column!r}: {error}") from None
+    return codes
+
+
+def _refuse_too_many(count: int, name: str) -> None:
+    if count > MAX_LABELS:
+        raise ValueError(f"There are {count:,} {name}s, and the limit is {MAX_LABELS:,}.")
+
+
+def _members(space: gym.Space, name: str) -> list[Any]:
+    if isinstance(space, gym.spaces.Discrete):
+        _refuse_too_many(int(space.n), name)
+        return list(range(int(space.start), int(space.start + space.n)))
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        _refuse_too_many(math.prod(space.nvec.ravel().tolist()), name)
+        return [
+            (np.reshape(index, space.shape) + space.start).astype(space.dtype)
+            for index in np.ndindex(*space.nvec.ravel())
+        ]
+    if isinstance(space, gym.spaces.Tuple):
+        parts = [_members(part, name) for part in space.spaces]
+        _refuse_too_many(math.prod(map(len, parts)), name)
+        return list(itertools.product(*parts))
+    raise ValueError(
+        f"The {name} space is a {type(space).__name__}, but a finite class needs Discrete, "
+        "MultiDiscrete or a Tuple of them. Discretise it with a wrapper, or use KNR or LQR."
+    )
