@@ -1,0 +1,157 @@
+"""Curves over episodes, from one run or from many."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.special import stdtrit
+
+from mops_ppl.plots import style
+from mops_ppl.spaces import positive_integer
+
+Run = xr.Dataset | xr.DataTree
+Runs = Run | Sequence[Run] | Mapping[Any, Run | Sequence[Run]]
+
+DASHES = ("-", "--", ":", "-.")
+MAX_CURVES = len(style.PALETTE) * len(DASHES)
+BANDS = {"seeds": "the middle 90% of {} seeds", "mean": "90% interval of the mean of {} seeds"}
+
+
+def regret(
+    runs: Runs, *, executed: bool = False, band: str = "seeds", ax: Axes | None = None
+) -> Figure:
+    """Plot cumulative regret: the mean over seeds, with a band.
+
+    Parameters
+    ----------
+    runs : Dataset, DataTree, list or dict
+        A run from `mops.run` or a stored result; a list of them, one per seed; a dict from names
+        to either; or a sweep's Dataset, which gets one curve for each combination of its
+        dimensions other than `seed` and `episode`.
+    executed : bool
+        Show the regret of the policy as played, with its probe, in place of pi_M's.
+    band : {"seeds", "mean"}
+        The middle 90% of the seeds, or a 90% Student-t interval for their mean.
+    ax : Axes, optional
+    """
+    name = "executed_regret" if executed else "regret"
+    curves = [(label, x, y.cumsum(axis=1)) for label, x, y in _curves(runs, name)]
+    ax = _draw(curves, band, ax)
+    title = "Cumulative regret" + (" of the policy as played" if executed else "")
+    style.describe(ax, title, "episodes", "reward lost")
+    ax.set_ylim(bottom=min(0.0, ax.dataLim.y0))
+    return style.figure_of(ax)
+
+
+def returns(
+    runs: Runs, *, window: int | None = None, band: str = "seeds", ax: Axes | None = None
+) -> Figure:
+    """Plot the moving average of the return, which needs no true model.
+
+    Parameters
+    ----------
+    runs, band, ax
+        As in `regret`.
+    window : int, optional
+        How many episodes are averaged. By default a twentieth of the longest run.
+    """
+    found = list(_curves(runs, "episode_return"))
+    if window is None:
+        window = max(1, max(len(x) for _, x, _ in found) // 20)
+    curves = []
+    for label, x, y in found:
+        width = min(positive_integer(window, "window"), len(x))
+        totals = np.pad(y.cumsum(axis=1), ((0, 0), (1, 0)))
+        curves.append((label, x[width - 1 :], (totals[:, width:] - totals[:, :-width]) / width))
+    ax = _draw(curves, band, ax)
+    style.describe(ax, "Return", "episodes", f"mean of the last {window:,}" if window > 1 else "")
+    return style.figure_of(ax)
+
+
+def _draw(curves: list[tuple[str, np.ndarray, np.ndarray]], band: str, ax: Axes | None) -> Axes:
+    if band not in BANDS:
+        raise ValueError(f"band must be one of {list(BANDS)}, not {band!r}.")
+    ax = style.panel(ax)
+    lines, counts = [], set()
+    for index, (_, x, y) in enumerate(curves, len(ax.lines)):
+        dash, colour = divmod(index % MAX_CURVES, len(style.PALETTE))
+        # A curve stops with its shortest seed, since a mean over fewer seeds would jump.
+        y = y[np.isfinite(y[:, 0])]
+        shown = style.thin(int(np.isfinite(y).all(axis=0).sum()) if len(y) else 0)
+        x, y = x[shown], y[:, shown]
+        mean = y.sum(axis=0) / max(len(y), 1)
+        marker = "o" if len(x) == 1 else ""
+        lines += ax.plot(x, mean, color=style.PALETTE[colour], ls=DASHES[dash], marker=marker)
+        if len(y) > 1:
+            counts.add(len(y))
+            ax.fill_between(x, *_band(y, band), color=style.PALETTE[colour], alpha=0.18, lw=0)
+    if counts:
+        seeds = " to ".join(map(str, sorted({min(counts), max(counts)})))
+        note = f"band: {BANDS[band].format(seeds)}"
+        ax.set_title(note, loc="right", fontsize=8.5, color=style.GREY, y=1.0)
+    if any(labels := [label for label, _, _ in curves]):
+        style.legend(ax, True, handles=lines, labels=labels, ncols=1 + (len(lines) > 16))
+    ax.grid(axis="y", color=style.FAINT)
+    ax.set_xlim(left=min(x[0] for _, x, _ in curves) - 1 if ax.dataLim.x0 > ax.dataLim.width else 0)
+    style.count_ticks(ax.xaxis)
+    return ax
+
+
+def _band(y: np.ndarray, band: str) -> np.ndarray:
+    if band == "seeds":
+        return np.quantile(y, [0.05, 0.95], axis=0)
+    margin = stdtrit(len(y) - 1, 0.95) * y.std(axis=0, ddof=1) / np.sqrt(len(y))
+    return y.mean(axis=0) + np.outer([-1, 1], margin)
+
+
+def _curves(runs: Runs, name: str) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Yield a label, the count of episodes played, and `name` of shape (seed, episode)."""
+    named = not isinstance(runs, Run) and isinstance(runs, Mapping)
+    groups = runs.items() if named else [("", runs)]  # type: ignore[union-attr]
+    arrays = [(key, _over_seeds(group, name)) for key, group in groups]
+    total = sum(array[..., 0, 0].size for _, array in arrays)
+    if not 0 < total <= MAX_CURVES:
+        raise ValueError(
+            f"These runs make {total} curves, and a plot takes 1 to {MAX_CURVES}. "
+            "Choose among a sweep's settings with .sel()."
+        )
+    for key, array in arrays:
+        dims = array.dims[:-2]
+        for index in itertools.product(*map(range, array.shape[:-2])):
+            settings = [
+                f"{style.plain(dim)} = {style.plain(array[dim].values[i])}"
+                for dim, i in zip(dims, index, strict=True)
+            ]
+            label = ", ".join([style.plain(key)] * named + settings)
+            yield label, array["episode"].values + 1, array.values[index]
+
+
+def _over_seeds(group: Any, name: str) -> xr.DataArray:
+    """Return a variable with the dimensions (..., seed, episode)."""
+    if isinstance(group, list | tuple) and group:
+        parts = [_variable(run, name).reset_coords(drop=True) for run in group]
+        array = xr.concat(parts, "seed", join="outer")
+    else:
+        array = _variable(group, name)
+    if "seed" not in array.dims:
+        array = array.expand_dims("seed")
+    return array.transpose(..., "seed", "episode")
+
+
+def _variable(run: Any, name: str) -> xr.DataArray:
+    if not isinstance(run, Run):
+        raise TypeError(f"Give what mops.run returns, or a list or dict of those, not {run!r:.80}.")
+    if isinstance(run, xr.DataTree) and "run" in run.children:
+        run = run["run"]
+    if "episode_return" not in run or not run["episode_return"].size:
+        raise ValueError("There are no episodes of a run here. Give what mops.run returns.")
+    if name not in run:
+        raise ValueError(
+            f"This run has no {name}, which needs the environment's true model. "
+            "plots.returns works without it."
+        )
+    return run[name]
