@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from mops_ppl import presets, results
+from mops_ppl import display, presets, results
 from mops_ppl.classes.base import ModelClass
 from mops_ppl.generators import GENERATORS, Generator, Round
 from mops_ppl.history import read_table
@@ -229,6 +229,26 @@ class MOPS:
             f"MOPS({self.model_class!r}, preset={self.preset!r}, sampler={self.sampler.name!r}, "
             f"{self.n_episodes} episodes)"
         )
+
+    def _repr_html_(self) -> str:
+        target, prior = self.posterior.target, self.posterior.prior
+        facts = {
+            "class": repr(self.model_class),
+            "your prior defines": ", ".join(prior.named_vars) if prior is not None else None,
+            "preset": self.preset,
+            "sampler": repr(self.sampler),
+            "generator": getattr(self.generator, "__name__", type(self.generator).__name__),
+            "episodes": self.n_episodes,
+            "transitions": target.history.n_rows,
+            "eta": "learned" if target.eta is None else target.eta,
+            "eta_prime": target.eta_prime,
+            "optimism": self.posterior.optimism(max(self.n_episodes, 1)),
+            "seed": str(self.seed),
+        }
+        if isinstance(self.sampler, Enumeration):
+            top = self.probabilities().to_series().nlargest(5).items()
+            facts["likeliest models"] = ", ".join(f"{name} ({p:.1%})" for name, p in top)
+        return display.facts("MOPS agent", facts)
 
     def _draw(self, number: int) -> Draw:
         if number == len(self.chains):

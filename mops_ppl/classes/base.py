@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mops_ppl import display
 from mops_ppl.history import Episodes, Statistics
 from mops_ppl.planning.plan import Plan
 from mops_ppl.spaces import Space, positive_integer
@@ -191,6 +192,22 @@ class ModelClass(ABC):
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}{list(shape)}" for name, shape in self.shapes.items())
         return f"{type(self).__name__}({shapes}, horizon={self.horizon})"
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "states": self.states,
+            "actions": self.actions,
+            "contexts": None if self.contexts is self.states else self.contexts,
+            "reward range": "{:g} to {:g}".format(*self.reward_range),
+            "return range": "{:g} to {:g}".format(*self.return_range),
+            "learns when episodes end": self.terminates,
+            "default generator": self.default_generator,
+            "approximation": self.approximation,
+        }
+        for name, dims in self.dims.items():
+            sizes = (f"{dim}: {len(self.coords[dim]):,}" for dim in dims)
+            facts[f"parameter {name}"] = ", ".join(sizes) or "a scalar"
+        return display.facts(repr(self), facts)
 
 
 def running_mean(samples: Iterable[Iterable[np.ndarray]]) -> list[np.ndarray]:

@@ -1,0 +1,37 @@
+"""HTML tables for notebooks and the report. Every cell is escaped, so users' labels stay text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from typing import Any
+
+# Notebooks bring their own colours and right-align cells, so only the alignment is set.
+_LEFT = ' style="text-align:left"'
+
+
+def table(rows: Iterable[Sequence[Any]], header: Sequence[str] = (), caption: str = "") -> str:
+    """Return a table whose first column names the rows."""
+    parts = [f"<caption{_LEFT}><b>{escape(caption)}</b></caption>"] if caption else []
+    if header:
+        parts.append(f"<thead><tr>{_cells('th', header)}</tr></thead>")
+    body = "".join(f"<tr>{_cells('th', row[:1])}{_cells('td', row[1:])}</tr>" for row in rows)
+    return f"<table>{''.join(parts)}<tbody>{body}</tbody></table>"
+
+
+def facts(caption: str, values: Mapping[str, Any]) -> str:
+    """Return a table of names and values, without those that are None."""
+    return table([row for row in values.items() if row[1] is not None], caption=caption)
+
+
+def text(value: Any) -> str:
+    """Write a value for a reader: counts with separators, other numbers to four digits."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
+    return str(value)
+
+
+def _cells(tag: str, values: Sequence[Any]) -> str:
+    return "".join(f"<{tag}{_LEFT}>{escape(text(value))}</{tag}>" for value in values)
