@@ -4,6 +4,7 @@ from .classes.finite import Finite as Finite
 from .classes.finite_state import FiniteStateClass as FiniteStateClass
 from .classes.tabular import Tabular as Tabular
 from .generators import Round as Round
+from .loading import load as load
 from .loop import run as run
 from .policies import Policy as Policy
 from .samplers import SamplingWarning as SamplingWarning

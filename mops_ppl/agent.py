@@ -1,6 +1,7 @@
 """The learner: `ask` for a policy, play it, and `tell` what happened."""
 
 import json
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from mops_ppl import display, presets, results
+from mops_ppl import display, presets, results, storage
 from mops_ppl.classes.base import ModelClass
 from mops_ppl.generators import GENERATORS, Generator, Round
 from mops_ppl.history import read_table
@@ -203,6 +204,14 @@ class MOPS:
         told = int(rng.integers(max(self.n_episodes, 1)))
         target = self.posterior.target_for(self.posterior.history.since(0).between(0, told))
         return Policy(self.model_class, self.sampler.chain(rng).draw(target).plan(code))
+
+    def save(self, path: str | os.PathLike[str], run: xr.Dataset | None = None) -> None:
+        """Write the episodes, settings and sampler state to one netCDF file, for `mops.load`.
+
+        An earlier file is replaced atomically. `run`, a Dataset from `mops.run`, goes into the same
+        file, and comes back as ``mops_ppl.storage.read(path).run``.
+        """
+        storage.write(path, storage.snapshot(self, run))
 
     def stream(self, purpose: str) -> np.random.Generator:
         """Return a new generator, fixed by the seed, a purpose and the number of episodes."""

@@ -70,6 +70,11 @@ class Finite(Enumerable, FiniteStateClass):
             self._log_P = np.log(np.ascontiguousarray(rows.transpose(1, 2, 0)))
         self._R = np.ascontiguousarray(cells.T)
 
+    def arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments that rebuild the class."""
+        names = ("P", "R", "horizon", "weights", "reward_range", "return_range")
+        return {name: getattr(self, name) for name in names}
+
     def tables(self, parameters: Mapping[str, Any]) -> tuple[Any, Any]:
         index = pt.cast(parameters[INDEX], "int64")
         return pt.constant(self.P)[index], pt.constant(self.R)[index]

@@ -97,6 +97,19 @@ class Tabular(FiniteStateClass):
         options.setdefault("terminates", True)
         return cls(states, actions, horizon, reward_range=reward_range, **options)
 
+    def arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments that rebuild the class."""
+        return {
+            "n_states": self.states.labels,
+            "n_actions": self.actions.labels,
+            "horizon": self.horizon,
+            "reward_range": self.reward_range,
+            "rewards": self.rewards,
+            "terminates": self.terminates,
+            "per_step": self.per_step,
+            "return_range": self.return_range,
+        }
+
     def default_prior(self, name: str) -> Any:
         if name == "P":
             return tabular_prior.transitions(self.dims["P"], self.shapes["P"])
