@@ -91,7 +91,7 @@ class MOPS:
             "seed": self.seed,
         }
         if generator is None:
-            generator = model_class.default_generator
+            generator = model_class.generator_for(preset)
         if not (callable(generator) or generator in GENERATORS):
             raise ValueError(
                 f"generator must be one of {list(GENERATORS)} or a callable, not {generator!r}."

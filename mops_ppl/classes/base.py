@@ -163,6 +163,19 @@ class ModelClass(ABC):
         means = running_mean([draw[name] for name in self.dims] for draw in draws)
         return self.plan(dict(zip(self.dims, means, strict=True)), context)
 
+    def start_states(self, context: Any, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw `size` first states of an episode, over which V_M(context) is the mean."""
+        if self.contexts is not self.states:
+            raise ValueError(
+                f"{type(self).__name__} has contexts of its own, so it must say where episodes "
+                "begin: write start_states(context, size, rng)."
+            )
+        return np.repeat([context], size, axis=0)
+
+    def generator_for(self, preset: str) -> str:
+        """Return the generator to use under a preset, when the user names none."""
+        return self.default_generator
+
     def default_eta(self) -> float | None:
         """Return the practical preset's `eta`, or None to learn it under ``default_prior("eta")``.
 
