@@ -24,7 +24,8 @@ from scipy.special import wrightomega
 CONCENTRATION = (1.0, 0.5)  # shape and scale of an inverse gamma
 SPREAD = (math.log(3.0), 1.5)  # mean and sd of the logarithm
 LUMP_WIDTH = 0.002  # sd, as a share of the reward range
-UNIFORM_WEIGHT, TOP_WEIGHT, OTHER_WEIGHT = 1.0, 2.0, 2.0  # Dirichlet parameters of the weights
+UNIFORM_WEIGHT, LUMPS_WEIGHT = 1.0, 1.0  # beta parameters of the uniform part's share
+TOP_WEIGHT, OTHER_WEIGHT = 8.0, 8.0  # Dirichlet parameters of the lumps' shares of the remainder
 ETA_SHAPE = 4.0
 ETA_RATE = (1.0, 0.25)  # index and floor of a Pareto, for a reward range of width 1
 
@@ -70,7 +71,9 @@ def mean_rewards(dims: tuple[str, ...], reward_range: tuple[float, float]) -> An
     low, high = reward_range
     parts = reward_parts(reward_range)
     pm.modelcontext(None).add_coord("R_part", parts.names)
-    weights = pm.Dirichlet("R_weights", np.array(parts.weights), dims="R_part")
+    uniform = pm.Beta("R_uniform_raw", UNIFORM_WEIGHT, LUMPS_WEIGHT)
+    lumped = (1 - uniform) * pm.Dirichlet("R_lumps_raw", np.array(parts.weights[1:]))
+    weights = pm.Deterministic("R_weights", pt.concatenate([uniform[None], lumped]), dims="R_part")
     lumps = [pm.TruncatedNormal.dist(c, parts.width, lower=low, upper=high) for c in parts.centres]
     return pm.Mixture(
         "R",

@@ -25,12 +25,9 @@ class TablePlan:
     value : float
     """
 
-    __slots__ = ("actions", "value")
+    __slots__ = ("action", "actions", "value")
 
     def __init__(self, actions: np.ndarray, value: float) -> None:
         self.actions = actions
         self.value = value
-
-    def action(self, step: int, state: int) -> int:
-        """Return the index of the action for the index of a state."""
-        return self.actions.item(step, state)
+        self.action: Any = actions.item  # called at every step, so not wrapped in a method

@@ -195,6 +195,6 @@ def set_data(model: pm.Model, target: Target) -> None:
 
 def as_weight(value: Any, name: str) -> float:
     """Return the weight of a term as a float, or say why it is none."""
-    if not (isinstance(value, float | Real) and 0 <= float(value) < math.inf):
+    if not (isinstance(value, (float, Real)) and 0 <= float(value) < math.inf):
         raise ValueError(f"{name} must be a finite number, 0 or more, not {value!r}.")
     return float(value)

@@ -22,8 +22,8 @@ from mops_ppl.posterior import Target
 from mops_ppl.samplers.base import Draw, SamplingWarning, State, nest, unnest
 
 # Extra sweeps for each e-fold growth of the data, during which the posterior changes most.
-CATCH_UP = 25
-HYPER_SHARE = 0.25
+CATCH_UP = 20
+HYPER_SHARE = 0.1
 MAX_RUNGS = 8
 MAX_SWEEPS = 60
 MAX_TILT = 15.0

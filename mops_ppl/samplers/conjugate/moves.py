@@ -94,7 +94,7 @@ def propose(
     concentration: float,
 ) -> None:
     """Overwrite `model` with a move from `source`, at a new concentration if that is above 0."""
-    _propose(setting[0], source[0], model[0], share, stiffness, hyper, concentration)
+    _propose(setting.item, source.item, model.item, share, stiffness, hyper, concentration)
 
 
 @kernel
@@ -134,23 +134,23 @@ def _absorb(setting: Setting, model: Model, spare: Model, episodes: Episodes) ->
 @numba.njit(cache=True)
 def absorb(setting: Any, model: Any, spare: Any, episodes: Episodes) -> bool:
     """Adjust `model` to episodes that the data already holds. True if the result is in `spare`."""
-    return _absorb(setting[0], model[0], spare[0], episodes)
+    return _absorb(setting.item, model.item, spare.item, episodes)
 
 
 @numba.njit(cache=True)
 def concentration_likelihood(setting: Any, model: Any) -> tuple[float, float]:
     """Return `transitions.augment_all` for a model."""
-    rng, row_prior, _, data, work, _, _ = setting[0]
-    return transitions.augment_all(rng, row_prior, data, model[0].rows, work)
+    rng, row_prior, _, data, work, _, _ = setting.item
+    return transitions.augment_all(rng, row_prior, data, model.item.rows, work)
 
 
 @numba.njit(cache=True)
 def plan(setting: Any, model: Any) -> tuple[float, np.ndarray, np.ndarray]:
     """Return V_M averaged over the start states seen, then `backward_induction`'s results."""
-    data, (rows, cells) = setting[0].data, model[0]
+    data, (rows, cells) = setting.item.data, model.item
     n_states, n_actions = len(data.starts), len(data.transitions) // len(data.n_seen)
     sparse = Rows(rows.start, rows.column, rows.probability)
-    values, actions = backward_induction(sparse, cells.R, n_states, n_actions, setting[0].horizon)
+    values, actions = backward_induction(sparse, cells.R, n_states, n_actions, setting.item.horizon)
     episodes = weighted = plain = 0.0
     for state in range(n_states):
         episodes += data.starts[state]
@@ -162,8 +162,8 @@ def plan(setting: Any, model: Any) -> tuple[float, np.ndarray, np.ndarray]:
 @numba.njit(cache=True)
 def fit(setting: Any, model: Any) -> tuple[float, float]:
     """Return the density's `reward` and `transition` terms."""
-    _, row_prior, reward_prior, data, _, _, _ = setting[0]
+    _, row_prior, reward_prior, data, _, _, _ = setting.item
     return (
-        rewards.reward_potential(reward_prior, data, model[0].cells),
-        row_prior.eta_prime * transitions.log_likelihood(data, model[0].rows),
+        rewards.reward_potential(reward_prior, data, model.item.cells),
+        row_prior.eta_prime * transitions.log_likelihood(data, model.item.rows),
     )

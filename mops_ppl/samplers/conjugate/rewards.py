@@ -21,7 +21,8 @@ class RewardPrior(NamedTuple):
     """The prior on the rewards and precisions. The arrays hold one cell, or every cell."""
 
     support: np.ndarray  # (cell, 4): low, high, and a beta prior's a and b (else 1)
-    parts: np.ndarray  # (cell, part, 4): mean, precision, peak density, Dirichlet parameter
+    parts: np.ndarray  # (cell, part, 4): mean, precision, peak density, prior weight
+    lumps_weight: float  # the prior weight of all later parts together, against the first
     eta_kind: int
     eta_shape: float
     rate_index: float  # of the Pareto prior on the rate; 0 when the rate is known
@@ -60,42 +61,57 @@ def draw_cell(
     if a != 1 or b != 1:
         rewards.R[cell] = _beta_steps(rng, rewards.R[cell], mean, precision, a, b)
         return 0
-    part = 0
     if n_parts > 1:
-        total = 0.0
-        for k in range(n_parts):
-            odds[k] = rewards.hyper[WEIGHTS + k]
-            if precision > 0:
-                odds[k] *= _evidence(prior, own, k, mean, precision)
-            total += odds[k]
-        level = rng.random() * total
-        while part < n_parts - 1 and level >= odds[part]:
-            level -= odds[part]
-            part += 1
-    centre, sharpness = prior.parts[own, part, 0], prior.parts[own, part, 1]
+        return _draw_mixture(rng, prior, cell, mean, precision, rewards, odds)
+    centre, sharpness = prior.parts[own, 0, 0], prior.parts[own, 0, 1]
     if precision > 0:
         centre += (mean - centre) * precision / (precision + sharpness)
     rewards.R[cell] = truncated_normal(rng, centre, precision + sharpness, low, high)
-    return part
+    return 0
 
 
 @kernel
-def _evidence(prior: RewardPrior, own: int, part: int, mean: float, precision: float) -> float:
-    """The integral of a part's density times the likelihood, up to a factor common to all parts."""
-    centre, sharpness = prior.parts[own, part, 0], prior.parts[own, part, 1]
-    share = precision / (precision + sharpness)
-    misfit = 0.5 * sharpness * share * (mean - centre) ** 2
-    if misfit > 700:
-        return 0.0
-    centre, root = centre + (mean - centre) * share, math.sqrt(0.5 * (precision + sharpness))
-    mass = _erf((prior.support[own, 1] - centre) * root)
-    mass += _erf((centre - prior.support[own, 0]) * root)
-    return prior.parts[own, part, 2] * mass / root * (math.exp(-misfit) if misfit else 1.0)
+def _draw_mixture(
+    rng: Generator,
+    prior: RewardPrior,
+    cell: int,
+    mean: float,
+    precision: float,
+    rewards: Rewards,
+    odds: np.ndarray,
+) -> int:
+    """Draw a part and a value by rejection, which spares the truncated parts' normal integrals.
 
-
-@kernel
-def _erf(x: float) -> float:
-    return 1.0 if x > 6 else math.erf(x)
+    Each part times the likelihood is bounded by an untruncated normal or, where that has more mass,
+    by a constant over the range.
+    """
+    low, high, n_parts = prior.support[0, 0], prior.support[0, 1], prior.parts.shape[1]
+    flat, total = 2 * math.pi / (high - low) ** 2, 0.0
+    for part in range(n_parts):
+        sharpness = prior.parts[0, part, 1]
+        mass = rewards.hyper[WEIGHTS + part] * prior.parts[0, part, 2]
+        mass /= math.sqrt(max(precision + sharpness, flat))
+        if precision * sharpness > 0:
+            gap = mean - prior.parts[0, part, 0]
+            misfit = 0.5 * gap * gap * sharpness * precision / (precision + sharpness)
+            mass = mass * math.exp(-misfit) if misfit < 700 else 0.0
+        total = odds[part] = total + mass
+    while True:
+        level, part = rng.random() * total, 0
+        while part < n_parts - 1 and level >= odds[part]:
+            part += 1
+        centre, joint = prior.parts[0, part, 0], precision + prior.parts[0, part, 1]
+        if precision > 0:
+            centre += (mean - centre) * precision / joint
+        if joint > flat:
+            value = centre + rng.standard_normal() / math.sqrt(joint)
+            accepted = low <= value <= high
+        else:
+            value = low + rng.random() * (high - low)
+            accepted = 2 * rng.standard_exponential() > joint * (value - centre) ** 2
+        if accepted:
+            rewards.R[cell] = value
+            return part
 
 
 @kernel
@@ -167,7 +183,13 @@ def update_hyperparameters(
             visited, count = visited + 1, count + data.rewards[0, cell]
             error += squared_error(data, rewards, cell)
     if n_parts > 1:
-        dirichlet(rng, members, n_parts, rewards.hyper[WEIGHTS:])
+        # The uniform part against all lumps, then the lumps against each other.
+        lumped = gamma(rng, prior.lumps_weight + visited - (members[0] - prior.parts[0, 0, 3]))
+        lumped /= lumped + gamma(rng, members[0])
+        dirichlet(rng, members[1:], n_parts - 1, odds)
+        rewards.hyper[WEIGHTS] = 1 - lumped
+        for lump in range(n_parts - 1):
+            rewards.hyper[WEIGHTS + 1 + lump] = lumped * odds[lump]
     if prior.rate_index:
         # Steps in the log of the excess suit a rate pressed against its floor, and a free one.
         current = _log_rate_marginal(prior, data, rewards, rewards.hyper[RATE])

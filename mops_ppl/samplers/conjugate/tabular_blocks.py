@@ -138,7 +138,7 @@ class RewardBlock:
             mass = ndtr((high - centre) / width) - ndtr((low - centre) / width)
             parts.append([centre, width**-2, 1 / (mass * width * math.sqrt(2 * math.pi)), weight])
         self.prior = self.prior._replace(
-            support=np.array([[low, high, 1.0, 1.0]]), parts=np.array([parts])
+            support=np.array([[low, high, 1.0, 1.0]]), parts=np.array([parts]), lumps_weight=tabular_prior.LUMPS_WEIGHT
         )
         self.start += [weight / sum(weights) for weight in weights]
         self.description = "R has the default mixture"
@@ -179,4 +179,4 @@ class RewardBlock:
 
 def held_rewards() -> RewardPrior:
     """Return a prior under which the compiled moves leave `R` and `eta` alone."""
-    return RewardPrior(np.array([[0.0, 1, 1, 1]]), np.empty((1, 0, 4)), FIXED, 1.0, 0.0, 0.0)
+    return RewardPrior(np.array([[0.0, 1, 1, 1]]), np.empty((1, 0, 4)), 1.0, FIXED, 1.0, 0.0, 0.0)

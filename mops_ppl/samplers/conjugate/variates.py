@@ -5,7 +5,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.typed import List
+from numba.experimental import structref
 from numpy.random import Generator
 
 # Kernels work in preallocated arrays. Without reference counting, passing them tuples of arrays
@@ -15,12 +15,22 @@ kernel = numba.njit(cache=True, _nrt=False, error_model="numpy")
 TINY = 1e-250
 
 
+@structref.register
+class BoxType(numba.types.StructRef):
+    """The numba type of a `Box`."""
+
+
+class Box(structref.StructRefProxy):
+    """Holds one `item`, and enters compiled code much faster than a tuple of arrays does."""
+
+
+structref.define_proxy(Box, BoxType, ["item"])
+
+
 @numba.njit(cache=True)
-def boxed(item: Any) -> Any:
-    """Wrap a value in a one-item typed list, which enters compiled code much faster than it does."""
-    box = List()
-    box.append(item)
-    return box
+def boxed(item: Any) -> Box:
+    """Put a value in a `Box`. Calling the class from Python would compile in every process."""
+    return Box(item)
 
 
 @kernel
