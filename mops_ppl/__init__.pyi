@@ -2,6 +2,8 @@ from .agent import MOPS as MOPS
 from .classes.base import ModelClass as ModelClass
 from .classes.finite import Finite as Finite
 from .classes.finite_state import FiniteStateClass as FiniteStateClass
+from .classes.knr import KNR as KNR
+from .classes.lqr import LQR as LQR
 from .classes.tabular import Tabular as Tabular
 from .generators import Round as Round
 from .loading import load as load

@@ -6,9 +6,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from mops_ppl.classes.knr import KNR
+from mops_ppl.classes.lqr import LQR
 from mops_ppl.classes.tabular import Tabular
 from mops_ppl.posterior import Posterior, Target
 from mops_ppl.samplers.base import Declined, Draw, Sampler
+from mops_ppl.samplers.conjugate.gaussian import GaussianFamily
 from mops_ppl.samplers.conjugate.ladder import Kernel, Ladder
 from mops_ppl.samplers.conjugate.tabular import TabularFamily
 
@@ -39,6 +42,8 @@ class Family(Protocol):
 # the density.
 FAMILIES: dict[type, Callable[[Posterior], Family]] = {
     Tabular: TabularFamily,
+    LQR: GaussianFamily,
+    KNR: GaussianFamily,
 }
 
 

@@ -1,0 +1,151 @@
+"""Classes whose models are x' = W phi(x, a) + Gaussian noise, with a known reward."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import ArrayLike
+
+from mops_ppl.classes.base import Dimensions, ModelClass, Parameters, Terms, finite_array
+from mops_ppl.history import Episodes
+from mops_ppl.history.regression import Regression
+from mops_ppl.spaces import Box
+
+# The default prior of the noise's sd is log-normal: its median as a share of a state's scale, and
+# the sd of its logarithm. Two sds either way run from 0.1% to 270% of that scale.
+NOISE_SHARE, NOISE_SPREAD = 0.05, 2.0
+
+
+class GaussianClass(ModelClass):
+    """The base of `LQR` and `KNR`: a regression of the next state on known features.
+
+    The noise is independent between the state's coordinates. Its sd is known, or else it is the
+    parameter `noise`. The other parameters are blocks of the columns of W.
+
+    A subclass calls `set_parameters`, and writes the features, the reward and the planner.
+    """
+
+    states: Box
+    actions: Box
+
+    def set_parameters(
+        self, blocks: Mapping[str, str], state_scale: np.ndarray, noise: ArrayLike | None
+    ) -> None:
+        """Fix the parameters, given each block's name and the dimension of its columns."""
+        self.blocks, self.state_scale = list(blocks), state_scale
+        self.dims = {name: ("next_state", columns) for name, columns in blocks.items()}
+        self.n_features = sum(len(self.coords[columns]) for columns in blocks.values())
+        self.coords["next_state"] = np.arange(self.states.size)
+        self.noise = None if noise is None else positive_vector(noise, self.states.size, "noise")
+        if noise is None:
+            self.dims["noise"] = ("next_state",)
+
+    @abstractmethod
+    def features(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Return phi, of shape (row, feature)."""
+
+    @abstractmethod
+    def reward(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Return the known mean reward, of shape (row,)."""
+
+    @abstractmethod
+    def block_prior(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and sd of a block's default normal prior."""
+
+    @abstractmethod
+    def no_contexts(self) -> np.ndarray:
+        """Return the summary of no contexts."""
+
+    @abstractmethod
+    def add_context(self, total: np.ndarray, context: np.ndarray) -> np.ndarray:
+        """Return the summary `total` of some contexts with one more in it."""
+
+    @abstractmethod
+    def mean_context(self, total: np.ndarray, count: int) -> np.ndarray:
+        """Turn the summary of `count` contexts, perhaps 0, into the `start` of `value`."""
+
+    @abstractmethod
+    def value(self, W: np.ndarray, noise: np.ndarray, start: np.ndarray) -> float:
+        """Return V_M averaged over the contexts that `start` summarises."""
+
+    @abstractmethod
+    def symbolic_value(self, W: Any, noise: Any, start: Any) -> Any:
+        """Return `value` as a differentiable tensor."""
+
+    def arrays(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
+        """Return one model's W (next_state, feature) and noise sd (next_state,)."""
+        W = np.ascontiguousarray(np.hstack([parameters[name] for name in self.blocks]), float)
+        return W, np.array(parameters["noise"], float) if self.noise is None else self.noise
+
+    def scorable(self, episodes: Episodes) -> np.ndarray:
+        """Return which rows have a likelihood. It may depend on their states and actions only."""
+        return np.ones(len(episodes.step), bool)
+
+    def design(self, episodes: Episodes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return which rows can be scored, and for those their features and mean rewards."""
+        rows = self.scorable(episodes)
+        if not rows.any():
+            return rows, np.empty((0, self.n_features)), np.empty(0)
+        pairs = episodes.state[rows], episodes.action[rows]
+        return rows, self.features(*pairs), self.reward(*pairs)
+
+    def default_prior(self, name: str) -> Any:
+        if name == "noise":
+            median = NOISE_SHARE * self.state_scale
+            return pm.LogNormal(name, np.log(median), NOISE_SPREAD, dims=self.dims[name])
+        return pm.Normal(name, *self.block_prior(name), dims=self.dims[name])
+
+    def statistics(self) -> Regression:
+        return Regression(self, self.n_features + self.states.size, self.no_contexts())
+
+    def terms(self, parameters: Mapping[str, Any], data: Mapping[str, Any]) -> Terms:
+        W = pt.concatenate([parameters[name] for name in self.blocks], axis=1)
+        noise = pt.as_tensor(parameters["noise"] if self.noise is None else self.noise)
+        count = data["reward_count"]
+        return Terms(
+            squared_error=data["reward_squared_error"],
+            count=count,
+            log_likelihood=log_likelihood(W, noise, data["transition_factor"], count),
+            value=self.symbolic_value(W, noise, data["start_summary"]),
+        )
+
+    def predict(self, parameters: Parameters, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+        W, noise = self.arrays(parameters)
+        rows, features, rewards = self.design(episodes)
+        errors = (episodes.next_state[rows] - features @ W.T) / noise
+        means, log_p = episodes.reward.copy(), np.zeros(len(rows))
+        means[rows] = rewards
+        log_p[rows] = -0.5 * np.sum(errors**2 + np.log(2 * math.pi * noise**2), axis=1)
+        return means, log_p
+
+    def simulate(
+        self, parameters: Parameters, episodes: Episodes, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        W, noise = self.arrays(parameters)
+        means = self.features(episodes.state, episodes.action) @ W.T
+        return rng.normal(means, noise), np.zeros(len(means), bool)
+
+    def check_parameters(self, parameters: Parameters) -> None:
+        if not (np.asarray(parameters.get("noise", 1)) > 0).all():
+            raise ValueError("'noise' is a standard deviation, so it must be positive.")
+
+    def dimensions(self) -> Dimensions:
+        return Dimensions(self.n_features, self.actions.size, self.n_features)
+
+
+def log_likelihood(W: Any, noise: Any, factor: Any, count: Any) -> Any:
+    """Return the sum of log P_M(x' | x, a) from a `Regression`, for arrays or for tensors."""
+    errors = (factor[:, W.shape[1] :] - factor[:, : W.shape[1]] @ W.T) / noise
+    return -0.5 * (errors**2).sum() - count * (np.log(noise) + math.log(2 * math.pi) / 2).sum()
+
+
+def positive_vector(values: ArrayLike, size: int, name: str) -> np.ndarray:
+    """Return one positive number per coordinate, given one for all or one for each."""
+    given = finite_array(values, name)
+    if given.shape not in ((), (size,)) or not (given > 0).all():
+        raise ValueError(f"{name} must be a positive number, or {size} of them, not {values!r}.")
+    return np.full(size, given)

@@ -1,0 +1,117 @@
+"""Sufficient statistics of x' = W phi(x, a) + Gaussian noise.
+
+The usual Gram matrix squares the data. One unstable episode can reach states of 1e6, and the noise
+would then drown in the rounding of sums near 1e12. So the statistic is the triangular factor T of
+the rows [phi(x, a), x'], for which T'T is that Gram matrix.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numba
+import numpy as np
+
+from mops_ppl.history.episodes import Episodes
+
+
+class Design(Protocol):
+    """What a class says about its regression."""
+
+    def design(self, episodes: Episodes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return which rows can be scored, and for those their features and mean rewards."""
+
+    def add_context(self, total: np.ndarray, context: np.ndarray) -> np.ndarray:
+        """Return the summary `total` of some contexts with one more in it."""
+
+    def mean_context(self, total: np.ndarray, count: int) -> np.ndarray:
+        """Turn the summary of `count` contexts, perhaps 0, into the planner's input."""
+
+
+class Regression:
+    """The `Statistics` of a class with Gaussian dynamics and known rewards.
+
+    Parameters
+    ----------
+    design : Design
+    size : int
+        The number of features plus the length of a state.
+    no_contexts : ndarray
+        The summary of no contexts.
+
+    Attributes
+    ----------
+    factor : ndarray, shape (feature + state, feature + state)
+        Upper triangular. An update replaces it, and never writes into it.
+    """
+
+    def __init__(self, design: Design, size: int, no_contexts: np.ndarray) -> None:
+        self._design, self._contexts = design, no_contexts
+        self.factor = np.zeros((size, size))
+        self.n_rows = self.n_episodes = 0
+        self.squared_error = 0.0
+
+    def update(self, episodes: Episodes) -> None:
+        """Add the kept rows and all contexts."""
+        factor, contexts = self.factor.copy(), self._contexts
+        n_rows, squared_error = self.n_rows, self.squared_error
+        # One episode at a time, because the rounding of features can depend on the batch.
+        for episode in each_episode(episodes.kept()):
+            contexts = self._design.add_context(contexts, episode.context[0])
+            rows, features, rewards = self._design.design(episode)
+            _rotate_in(factor, np.hstack([features, episode.next_state[rows]]))
+            n_rows += len(features)
+            with np.errstate(over="ignore"):
+                squared_error += float(np.sum((rewards - episode.reward[rows]) ** 2))
+        if not (np.abs(factor).max() < 1e100 and math.isfinite(squared_error)):
+            raise ValueError(
+                "The states, features or rewards of these episodes are too large to square. "
+                "Leave out the rows where the system has diverged, or set their `keep` to false."
+            )
+        self.factor, self._contexts = factor, contexts
+        self.n_rows, self.squared_error = n_rows, squared_error
+        self.n_episodes += len(episodes.length)
+
+    @property
+    def start(self) -> np.ndarray:
+        """The contexts seen, as the planner takes them."""
+        return self._design.mean_context(self._contexts, self.n_episodes)
+
+    def data(self) -> dict[str, np.ndarray]:
+        """Return the arrays that become the model's `pm.Data`."""
+        return {
+            "transition_factor": self.factor,
+            "reward_count": np.array(float(self.n_rows)),
+            "reward_squared_error": np.array(self.squared_error),
+            "start_summary": self.start,
+        }
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Regression":
+        # Updates replace the arrays and never write into them, so copies can share everything.
+        clone = object.__new__(Regression)
+        clone.__dict__.update(self.__dict__)
+        return clone
+
+
+def each_episode(episodes: Episodes) -> Iterator[Episodes]:
+    """Yield the episodes of a batch one by one."""
+    stop = 0
+    for index, length in enumerate(episodes.length.tolist()):
+        start, stop = stop, stop + length
+        rows = [column[start:stop] for column in episodes[:-2]]
+        yield Episodes._make([*rows, *(column[index : index + 1] for column in episodes[-2:])])
+
+
+@numba.njit(cache=True)
+def _rotate_in(factor: np.ndarray, rows: np.ndarray) -> None:
+    """Add `rows`, which are overwritten, to a triangular factor by Givens rotations."""
+    size = len(factor)
+    for row in rows:
+        for i in range(size):
+            if row[i] != 0:
+                length = math.hypot(factor[i, i], row[i])
+                cosine, sine = factor[i, i] / length, row[i] / length
+                for j in range(i, size):
+                    held = factor[i, j]
+                    factor[i, j] = cosine * held + sine * row[j]
+                    row[j] = cosine * row[j] - sine * held
