@@ -1,3 +1,4 @@
+from . import testing as testing
 from .agent import MOPS as MOPS
 from .classes.base import ModelClass as ModelClass
 from .classes.finite import Finite as Finite
