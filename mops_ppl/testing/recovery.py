@@ -95,7 +95,7 @@ def _mode(agent: MOPS, rng: np.random.Generator) -> Parameters:
     values = compile_seeded([], starts, random_seed=int(rng.integers(2**31)), mode=MODE)()
     point = {variable.name: x for variable, x in zip(variables, values, strict=True)}
     moved = [model.rvs_to_values[rv] for rv in smooth]
-    require(moved, "No parameter is continuous, so there is no mode to climb to. Give sampler=.")
+    require(len(moved), "No parameter is continuous, so there is no mode. Give sampler=.")
     flat = DictToArrayBijection.map({variable.name: point[variable.name] for variable in moved})
     logp = model.logp(vars=model.basic_RVs + [p for p in model.potentials if p.name != "optimism"])
     slope = pt.concatenate([g.ravel() for g in pytensor.grad(logp, moved)])

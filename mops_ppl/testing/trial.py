@@ -164,7 +164,7 @@ class Trial:
 
     @cached_property
     def symbols(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Symbolic parameters and data. The data's shapes are unknown, as those of `pm.Data` are."""
+        """Symbolic parameters, and data whose shapes are unknown, as with `pm.Data`."""
         data = {name: np.asarray(x) for name, x in self.model_class.statistics().data().items()}
         return (
             {k: pt.tensor(k, dtype=x.dtype, shape=x.shape) for k, x in self.models[0].items()},
