@@ -8,6 +8,7 @@ from .classes.lqr import LQR as LQR
 from .classes.tabular import Tabular as Tabular
 from .generators import Round as Round
 from .loading import load as load
+from .logs import read_log as read_log
 from .loop import run as run
 from .policies import Policy as Policy
 from .samplers import SamplingWarning as SamplingWarning
