@@ -12,3 +12,4 @@ from .logs import read_log as read_log
 from .loop import run as run
 from .policies import Policy as Policy
 from .samplers import SamplingWarning as SamplingWarning
+from .sweeps.driver import sweep as sweep

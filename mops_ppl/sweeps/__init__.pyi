@@ -1,0 +1,4 @@
+from .comparison import compare as compare
+from .comparison import plot as plot
+from .comparison import write_outputs as write_outputs
+from .driver import sweep as sweep
