@@ -4,6 +4,9 @@ from .classes.base import ModelClass as ModelClass
 from .classes.finite import Finite as Finite
 from .classes.finite_state import FiniteStateClass as FiniteStateClass
 from .classes.knr import KNR as KNR
+from .classes.linear_mdp import LinearMDP as LinearMDP
+from .classes.linear_mixture import LinearMixture as LinearMixture
+from .classes.low_rank import LowRank as LowRank
 from .classes.lqr import LQR as LQR
 from .classes.tabular import Tabular as Tabular
 from .generators import Round as Round

@@ -6,6 +6,7 @@ A generator is any callable from a `Round` to a `Policy`.
 from collections.abc import Callable
 
 from mops_ppl.generators.basic import q_type, two_sample, uniform
+from mops_ppl.generators.design import design
 from mops_ppl.generators.round import Round
 from mops_ppl.policies import Policy
 
@@ -17,4 +18,5 @@ GENERATORS: dict[str, Generator] = {
     "q": q_type,
     "uniform": uniform,
     "two-sample": two_sample,
+    "design": design,
 }

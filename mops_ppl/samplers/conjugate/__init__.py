@@ -7,12 +7,16 @@ from typing import Any, Protocol
 import numpy as np
 
 from mops_ppl.classes.knr import KNR
+from mops_ppl.classes.linear_mdp import LinearMDP
+from mops_ppl.classes.linear_mixture import LinearMixture
+from mops_ppl.classes.low_rank import LowRank
 from mops_ppl.classes.lqr import LQR
 from mops_ppl.classes.tabular import Tabular
 from mops_ppl.posterior import Posterior, Target
 from mops_ppl.samplers.base import Declined, Draw, Sampler
 from mops_ppl.samplers.conjugate.gaussian import GaussianFamily
 from mops_ppl.samplers.conjugate.ladder import Kernel, Ladder
+from mops_ppl.samplers.conjugate.linear import LinearFamily
 from mops_ppl.samplers.conjugate.tabular import TabularFamily
 
 PILOT = 150
@@ -44,6 +48,9 @@ FAMILIES: dict[type, Callable[[Posterior], Family]] = {
     Tabular: TabularFamily,
     LQR: GaussianFamily,
     KNR: GaussianFamily,
+    LinearMixture: LinearFamily,
+    LinearMDP: LinearFamily,
+    LowRank: LinearFamily,
 }
 
 

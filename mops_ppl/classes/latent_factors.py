@@ -1,0 +1,212 @@
+"""Models in which a latent factor carries all that a state and action do.
+
+The factor is k with probability phi_k(s, a). It pays `reward_weights[k]` on average and draws the
+next state from `mu[k]`. `LinearMDP` knows phi, and `LowRank` learns it.
+"""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from numpy.typing import ArrayLike
+
+from mops_ppl.classes.base import Parameters, check_distributions, check_size, finite_array
+from mops_ppl.classes.finite_state import _end_label
+from mops_ppl.classes.linear_base import LinearClass, draw_entries, simplex_prior
+from mops_ppl.history import Episodes
+from mops_ppl.history.visits import Coded
+from mops_ppl.planning.action_box import BoxPlan, spread_over
+from mops_ppl.planning.linear import factor_induction
+from mops_ppl.planning.linear_ops import FactorValue
+from mops_ppl.planning.plan import Plan, TablePlan
+from mops_ppl.spaces import Box, Labels, Space, positive_integer
+
+# A default measure has this many pseudo-counts in all. More would hide that a factor's next states
+# are unknown. Each entry gets from 0.05, below which NUTS diverges, to 1, which is flat.
+PSEUDO_COUNTS, SHAPE_LIMITS = 10.0, (0.05, 1.0)
+
+
+class LatentFactorClass(LinearClass):
+    """The base of `LinearMDP` and `LowRank`.
+
+    Attributes
+    ----------
+    rank : int
+    candidates : ndarray, shape (action,) or (candidate, size)
+        The codes of all actions, or of those in a box that define V_M.
+    measure_shape : float
+        The default Dirichlet parameter of each entry of `mu`.
+    """
+
+    def __init__(
+        self,
+        states: Labels,
+        actions: Space,
+        horizon: int,
+        rank: int,
+        *,
+        n_candidates: int | None,
+        reward_range: tuple[float, float],
+        return_range: tuple[float, float] | None,
+        terminates: bool,
+    ) -> None:
+        super().__init__(
+            states,
+            actions,
+            horizon,
+            reward_range=reward_range,
+            return_range=return_range,
+            terminates=terminates,
+        )
+        if not np.isfinite(self.reward_range).all():
+            raise ValueError(
+                f"{type(self).__name__} needs a finite reward_range, not {reward_range}."
+            )
+        self.n_states, self.rank, self.n_candidates = states.n, rank, n_candidates
+        if isinstance(actions, Labels):
+            if n_candidates is not None:
+                raise ValueError("n_candidates applies only to continuous actions. Leave it out.")
+            check_size(states.n * actions.n * rank, "The table of features")
+            check_size(self.horizon * max(states.n, rank), "A policy")
+            self.candidates = np.arange(actions.n)
+        else:
+            count = 128 * actions.size**2 if n_candidates is None else n_candidates
+            count, width = positive_integer(count, "n_candidates"), max(rank, actions.size)
+            check_size(states.n * count * width, "The table of features at the candidate actions")
+            check_size(self.horizon * states.n * 2 * actions.size * width, "The search for actions")
+            self.candidates = spread_over(actions, count)
+            self.approximation = (
+                f"V_M is the best value over {len(self.candidates)} fixed actions in the box, so a "
+                "lower bound; played actions improve on those by local search"
+            )
+        following = states.coordinate
+        if terminates:
+            following = np.append(following.astype(str), _end_label(following))
+        self.coords = {"factor": np.arange(rank), "next_state": following}
+        self.dims = {"mu": ("factor", "next_state"), "reward_weights": ("factor",)}
+        self.measure_shape = float(np.clip(PSEUDO_COUNTS / len(following), *SHAPE_LIMITS))
+
+    @abstractmethod
+    def embed(self, parameters: Mapping[str, Any], site: Any, features: Any) -> Any:
+        """Return phi of coded pairs, of shape (pair, factor), for arrays or tensors."""
+
+    @abstractmethod
+    def describe(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `site` and `features` of pairs."""
+
+    @abstractmethod
+    def candidate_table(self, parameters: Mapping[str, Any]) -> Any:
+        """Return phi at `candidates`, of shape (state, candidate, factor)."""
+
+    def default_prior(self, name: str) -> Any:
+        if name == "mu":
+            shapes = np.full(self.shapes["mu"], self.measure_shape)
+            return simplex_prior(name, shapes, self.dims[name])
+        return pm.Uniform(name, *self.reward_range, dims=self.dims[name])
+
+    def check_parameters(self, parameters: Parameters) -> None:
+        for name in {"phi", "mu"} & set(parameters):
+            check_distributions(parameters[name], name)
+
+    def check_rows(self, episodes: Episodes) -> None:
+        # Some model reaches every state, so only an action can be impossible.
+        if isinstance(box := self.actions, Box):
+            slack = 1e-6 * np.maximum(np.abs(box.low), np.abs(box.high))  # float32 rounding
+            outside = np.abs(episodes.action - episodes.action.clip(box.low, box.high)) > slack
+            for row in np.flatnonzero(outside.any(axis=1))[:1]:
+                raise ValueError(
+                    f"The action {episodes.action[row].tolist()} at step {episodes.step[row]} is "
+                    f"outside the box from {box.low.tolist()} to {box.high.tolist()}, where no "
+                    "model is defined. Widen action_bounds, or set that row's keep to False."
+                )
+
+    def code(self, episodes: Episodes) -> Coded:
+        actions = episodes.action
+        if isinstance(self.actions, Box):
+            actions = actions.clip(self.actions.low, self.actions.high)
+        return Coded(*self.describe(episodes.state, actions), self.columns(episodes))
+
+    def fitted(self, parameters: Mapping[str, Any], data: Mapping[str, Any]) -> tuple[Any, Any]:
+        phi = self.embed(parameters, data["pair_site"], data["pair_features"])
+        joint = phi[data["cell_pair"]] * parameters["mu"].T[data["cell_outcome"]]
+        return (phi * parameters["reward_weights"]).sum(axis=1), joint.sum(axis=1)
+
+    def symbolic_value(self, parameters: Mapping[str, Any], start: Any) -> Any:
+        return FactorValue(self.horizon)(*self._factors(parameters), start)[0]
+
+    def start_values(self, parameters: Parameters) -> np.ndarray:
+        return self._solve(parameters)[0][0]
+
+    def plan(self, parameters: Parameters, context: Any) -> Plan:
+        values, choices, q = self._solve(parameters)
+        value = values.item(0, context)
+        if isinstance(self.actions, Labels):
+            return TablePlan(choices, value)
+        held = {name: np.array(parameters[name]) for name in self.dims}
+
+        def phi(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+            return self.embed(held, *self.describe(states, actions))
+
+        return BoxPlan(phi, self.actions, self.candidates, choices, q, value)
+
+    def simulate(
+        self, parameters: Parameters, episodes: Episodes, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        phi = self.embed(parameters, *self.code(episodes)[:2])
+        factors = _draw_columns(phi, np.arange(len(phi)), rng)
+        return self.arrivals(episodes, _draw_columns(parameters["mu"], factors, rng))
+
+    def shared_arguments(self) -> dict[str, Any]:
+        """Return the part of `arguments` that both classes take."""
+        box = self.actions if isinstance(self.actions, Box) else None
+        return {
+            "horizon": self.horizon,
+            "action_bounds": box and np.array([box.low, box.high]),
+            "n_candidates": self.n_candidates,
+            "reward_range": list(self.reward_range),
+            "return_range": list(self.return_range),
+            "terminates": self.terminates,
+        }
+
+    def _factors(self, parameters: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+        return self.candidate_table(parameters), parameters["mu"], parameters["reward_weights"]
+
+    def _solve(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        arrays = (np.require(x, float, "CW") for x in self._factors(parameters))
+        return factor_induction(*arrays, self.horizon)
+
+
+def action_box(bounds: tuple[ArrayLike, ArrayLike] | np.ndarray) -> Box:
+    """Turn ``(low, high)``, two numbers or two vectors, into a bounded box."""
+    sides = finite_array(bounds, "action_bounds")
+    if sides.ndim not in (1, 2) or len(sides) != 2 or not (sides[0] < sides[1]).all():
+        raise ValueError(
+            "action_bounds must be (low, high): two numbers or two vectors of one length, with "
+            f"low < high. It is {sides.tolist()}."
+        )
+    return Box(sides[0].size, sides[0], sides[1], "action")
+
+
+def convex_weights(values: ArrayLike, actions: np.ndarray, width: int | None, name: str) -> Any:
+    """Return what a user's function gave for some actions, if each row is a distribution."""
+    weights = np.asarray(values, dtype=float)
+    if weights.ndim != 2 or weights.shape != (len(actions), width or weights.shape[1]):
+        raise ValueError(
+            f"{name} must return one row of weights per action, of shape ({len(actions)}, "
+            f"{width or 'width'}) here, but returned shape {weights.shape}."
+        )
+    valid = (weights.min(axis=1, initial=0) >= -1e-12) & (np.abs(weights.sum(axis=1) - 1) <= 1e-5)
+    if not valid.all():
+        row = valid.argmin()
+        raise ValueError(
+            f"{name} gave {weights[row].tolist()} for the action {actions[row].tolist()}, but "
+            "weights must be 0 or more and sum to 1. Normalise them, with a softmax for example."
+        )
+    return np.maximum(weights, 0)
+
+
+def _draw_columns(table: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    first = np.arange(len(table) + 1) * table.shape[1]
+    return draw_entries(first, table.ravel(), rows, rng) - first[rows]
