@@ -8,7 +8,14 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from mops_ppl.classes.base import UNBOUNDED, Parameters, check_distributions, finite_array
+from mops_ppl.classes.base import (
+    UNBOUNDED,
+    ModelClass,
+    Parameters,
+    check_distributions,
+    finite_array,
+)
+from mops_ppl.classes.candidates import Candidates, Listed
 from mops_ppl.classes.enumerable import INDEX, Enumerable, Totals
 from mops_ppl.classes.finite_state import FiniteStateClass
 from mops_ppl.history import Episodes
@@ -74,6 +81,23 @@ class Finite(Enumerable, FiniteStateClass):
         """Return the keyword arguments that rebuild the class."""
         names = ("P", "R", "horizon", "weights", "reward_range", "return_range")
         return {name: getattr(self, name) for name in names}
+
+    @staticmethod
+    def of(
+        model_class: ModelClass, candidates: Listed, weights: ArrayLike | None = None
+    ) -> Candidates:
+        """List models of any class, such as a grid of `LQR` systems, for exact enumeration.
+
+        Parameters
+        ----------
+        model_class : ModelClass
+            It gives the likelihood and the planner. Its default prior plays no part.
+        candidates : list of dict, or dict of array_like
+            Each model's parameters by name, or each parameter with a first axis over the models.
+        weights : array_like, shape (model,), optional
+            Prior weights, equal by default. A PyMC prior on `model_index` replaces them.
+        """
+        return Candidates(model_class, candidates, weights)
 
     def tables(self, parameters: Mapping[str, Any]) -> tuple[Any, Any]:
         index = pt.cast(parameters[INDEX], "int64")

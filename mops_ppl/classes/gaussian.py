@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from mops_ppl.classes.base import Dimensions, ModelClass, Parameters, Terms, finite_array
 from mops_ppl.history import Episodes
-from mops_ppl.history.regression import Regression
+from mops_ppl.history.regression import Regression, log_likelihood
 from mops_ppl.spaces import Box
 
 # The default prior of the noise's sd is log-normal: its median as a share of a state's scale, and
@@ -27,10 +27,16 @@ class GaussianClass(ModelClass):
     parameter `noise`. The other parameters are blocks of the columns of W.
 
     A subclass calls `set_parameters`, and writes the features, the reward and the planner.
+
+    Attributes
+    ----------
+    typical_start : ndarray
+        The summary that stands in for the contexts before any is seen.
     """
 
     states: Box
     actions: Box
+    typical_start: np.ndarray
 
     def set_parameters(
         self, blocks: Mapping[str, str], state_scale: np.ndarray, noise: ArrayLike | None
@@ -57,24 +63,19 @@ class GaussianClass(ModelClass):
         """Return the mean and sd of a block's default normal prior."""
 
     @abstractmethod
-    def no_contexts(self) -> np.ndarray:
-        """Return the summary of no contexts."""
+    def summarise(self, context: np.ndarray) -> np.ndarray:
+        """Return a vector in which every model's value of this context is linear.
+
+        The mean of these vectors is all that V_M needs of the contexts, however many there are.
+        """
 
     @abstractmethod
-    def add_context(self, total: np.ndarray, context: np.ndarray) -> np.ndarray:
-        """Return the summary `total` of some contexts with one more in it."""
-
-    @abstractmethod
-    def mean_context(self, total: np.ndarray, count: int) -> np.ndarray:
-        """Turn the summary of `count` contexts, perhaps 0, into the `start` of `value`."""
-
-    @abstractmethod
-    def value(self, W: np.ndarray, noise: np.ndarray, start: np.ndarray) -> float:
-        """Return V_M averaged over the contexts that `start` summarises."""
+    def value_function(self, W: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Return the vector whose product with a context's summary is V_M(context)."""
 
     @abstractmethod
     def symbolic_value(self, W: Any, noise: Any, start: Any) -> Any:
-        """Return `value` as a differentiable tensor."""
+        """Return ``value_function(W, noise) @ start`` as a differentiable tensor."""
 
     def arrays(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
         """Return one model's W (next_state, feature) and noise sd (next_state,)."""
@@ -100,7 +101,7 @@ class GaussianClass(ModelClass):
         return pm.Normal(name, *self.block_prior(name), dims=self.dims[name])
 
     def statistics(self) -> Regression:
-        return Regression(self, self.n_features + self.states.size, self.no_contexts())
+        return Regression(self, self.n_features + self.states.size, self.typical_start)
 
     def terms(self, parameters: Mapping[str, Any], data: Mapping[str, Any]) -> Terms:
         W = pt.concatenate([parameters[name] for name in self.blocks], axis=1)
@@ -135,12 +136,6 @@ class GaussianClass(ModelClass):
 
     def dimensions(self) -> Dimensions:
         return Dimensions(self.n_features, self.actions.size, self.n_features)
-
-
-def log_likelihood(W: Any, noise: Any, factor: Any, count: Any) -> Any:
-    """Return the sum of log P_M(x' | x, a) from a `Regression`, for arrays or for tensors."""
-    errors = (factor[:, W.shape[1] :] - factor[:, : W.shape[1]] @ W.T) / noise
-    return -0.5 * (errors**2).sum() - count * (np.log(noise) + math.log(2 * math.pi) / 2).sum()
 
 
 def positive_vector(values: ArrayLike, size: int, name: str) -> np.ndarray:

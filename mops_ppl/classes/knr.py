@@ -9,19 +9,54 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mops_ppl.classes.base import Parameters, check_size, finite_array
-from mops_ppl.classes.gaussian import GaussianClass, positive_vector
+from mops_ppl.classes.fourier import FourierFeatures
+from mops_ppl.classes.gaussian import GaussianClass
 from mops_ppl.planning.control_ops import PlannerValue
-from mops_ppl.planning.grid import Grid, GridPlanner, PairFunction, lattice
+from mops_ppl.planning.grid import Grid, GridPlanner
+from mops_ppl.planning.lookahead import PairFunction, Planner, Task, lattice
 from mops_ppl.planning.plan import Plan
+from mops_ppl.planning.quadratic import QuadraticPlanner, count_nodes
 from mops_ppl.spaces import Box, positive_integer
 
-NODES, MAX_PER_AXIS = 5000, 101
+# The default grid has about this many nodes, and serves states of up to this many coordinates.
+NODES, MAX_PER_AXIS, MAX_GRID_AXES = 5000, 101, 4
 FINE_ACTIONS = 41
-PROBES = 1024
 
 
 class KNR(GaussianClass):
-    """Dynamics x' = W phi(x, a) + noise, with known features and a known reward."""
+    """Dynamics x' = W phi(x, a) + noise, with known features and a known reward.
+
+    The parameters are `W` (next_state, feature) and, unless it is given, `noise` (next_state,).
+
+    Planning is approximate, and `approximation` says how. V_M is the planner's value: a continuous
+    function of the parameters, with nothing random in it.
+
+    Parameters
+    ----------
+    state_bounds, action_bounds : (low, high)
+        Finite vectors. Plans keep to the action bounds. States may leave theirs, but the planner
+        only looks inside.
+    reward : callable
+        ``reward(states, actions)`` maps arrays (row, state) and (row, action) to (row,).
+    horizon : int
+    features : int or callable
+        ``features(states, actions)``, of shape (row, feature), or a number of random Fourier
+        features. Those come after the state, the action and a constant.
+    lengthscale : float or array_like, shape (state + action,), optional
+        Of the random features, in half-widths of the bounds.
+    noise : float or array_like, shape (state,), optional
+        The known sd of the noise. It is learned by default.
+    planner : {"auto", "grid", "quadratic"}
+        How values are represented. "auto" takes the grid for states of up to 4 coordinates, or
+        when `state_points` is given.
+    state_points, action_points : int or sequence of int, optional
+        The number of grid nodes along each axis of the states, and of the actions that backward
+        induction tries along each of theirs.
+    return_range : (float, float), optional
+        What the presets scale by. By default the horizon times the range of rewards in the bounds.
+    seed : int
+        Of the random features.
+    """
 
     def __init__(
         self,
@@ -33,6 +68,7 @@ class KNR(GaussianClass):
         features: int | PairFunction = 100,
         lengthscale: ArrayLike | None = None,
         noise: ArrayLike | None = None,
+        planner: str = "auto",
         state_points: int | Sequence[int] | None = None,
         action_points: int | Sequence[int] | None = None,
         return_range: tuple[float, float] | None = None,
@@ -44,35 +80,69 @@ class KNR(GaussianClass):
             raise TypeError(f"reward must be a function of (states, actions), not {reward!r}.")
         if not (isinstance(seed, int | np.integer) and seed >= 0):
             raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}.")
-        self._given = {"reward": reward, "features": features, "seed": int(seed)}
-        low, high = np.append(states.low, actions.low), np.append(states.high, actions.high)
-        rng = np.random.default_rng(seed)
-        probes = np.hsplit(rng.uniform(low, high, (PROBES, len(low))), [states.size])
         self._reward = reward
-        if callable(features):
-            if lengthscale is not None:
-                raise ValueError("lengthscale is for random features. Leave it out with your own.")
-            self._features: PairFunction = features
-            names: Any = np.arange(_count_features(features, *(x[:2] for x in probes)))
-        else:
-            count = positive_integer(features, "features, unless it is a function,")
-            check_size((count + len(low) + states.size) ** 2, "The regression's statistics")
-            self._features = FourierFeatures(low, high, count, lengthscale, rng)
-            names = self._features.names(states.size)
+        self._options = {
+            "features": features,
+            "lengthscale": lengthscale,
+            "planner": planner,
+            "state_points": state_points,
+            "action_points": action_points,
+            "seed": seed,
+        }
+        self._features, names = self._choose_features(features, lengthscale, seed)
         self.coords = {"feature": names}
         self.set_parameters({"W": "feature"}, (states.high - states.low) / 2, noise)
-        self.planner = self._planner(state_points, action_points)
-        self._feature_scale = np.sqrt(np.mean(self.features(*probes) ** 2, axis=0))
+        self.planner = self._build_planner(planner, state_points, action_points)
+        self.approximation = self.planner.approximation
+        self.typical_start = self.planner.summarise((states.low + states.high) / 2)
         if return_range is None:
-            rewards = self.reward(*probes)
-            self.return_range = (horizon * rewards.min(), horizon * rewards.max())
+            low, high = float(self.planner.rewards.min()), float(self.planner.rewards.max())
+            if low == high:
+                raise ValueError(
+                    f"reward is {low:g} at every state and action that the planner tries, so it "
+                    "has nothing to plan for. Check the bounds, or raise state_points."
+                )
+            self.return_range = self.horizon * low, self.horizon * high
 
     @classmethod
     def from_env(
         cls, env: gym.Env, reward: PairFunction, horizon: int | None = None, **options: Any
     ) -> "KNR":
-        bounds = [(s.low, s.high) for s in (env.observation_space, env.action_space)]
-        return cls(*bounds, reward, horizon or env.spec.max_episode_steps, **options)
+        """Size the class for a Gymnasium environment. Its dynamics are never read.
+
+        Parameters
+        ----------
+        env : gymnasium.Env
+            With Box spaces of vectors.
+        reward : callable
+        horizon : int, optional
+            By default the environment's time limit.
+        **options
+            Passed to `KNR`. Give `state_bounds` or `action_bounds` where a space has none.
+        """
+        for name, space in (("state", env.observation_space), ("action", env.action_space)):
+            if not (isinstance(space, gym.spaces.Box) and len(space.shape) == 1):
+                raise ValueError(f"KNR needs a Box of vectors as the {name} space, not {space}.")
+            if f"{name}_bounds" not in options and not space.is_bounded():
+                raise ValueError(
+                    f"The {name} space {space} is unbounded. Say where to plan, with "
+                    f"{name}_bounds=(low, high)."
+                )
+            options.setdefault(f"{name}_bounds", (space.low, space.high))
+        if horizon is None and (horizon := env.spec and env.spec.max_episode_steps) is None:
+            raise ValueError("The environment has no time limit, so give horizon=H.")
+        return cls(reward=reward, horizon=horizon, **options)
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments that rebuild this class."""
+        return self._options | {
+            "state_bounds": np.array([self.states.low, self.states.high]),
+            "action_bounds": np.array([self.actions.low, self.actions.high]),
+            "reward": self._reward,
+            "horizon": self.horizon,
+            "noise": self.noise,
+            "return_range": list(self.return_range),
+        }
 
     def features(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return _call(self._features, "features", states, actions, (self.n_features,))
@@ -83,24 +153,17 @@ class KNR(GaussianClass):
     def block_prior(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         if isinstance(self._features, FourierFeatures):
             return self._features.prior(self.states.size)
+        # Whatever the features' units, they share a prediction as large as the bounds.
         size = np.maximum(np.abs(self.states.low), np.abs(self.states.high))
-        scale = np.where(self._feature_scale > 0, self._feature_scale, 1.0)
-        sd = size[:, None] / (scale * math.sqrt(self.n_features))
+        scale = np.sqrt(np.mean(self.planner.features**2, axis=0))
+        sd = size[:, None] / (np.where(scale > 0, scale, 1.0) * math.sqrt(self.n_features))
         return np.zeros_like(sd), sd
 
-    def no_contexts(self) -> np.ndarray:
-        return np.zeros(len(self.planner.grid.nodes))
+    def summarise(self, context: np.ndarray) -> np.ndarray:
+        return self.planner.summarise(context)
 
-    def add_context(self, total: np.ndarray, context: np.ndarray) -> np.ndarray:
-        return total + self.planner.summarise(context)
-
-    def mean_context(self, total: np.ndarray, count: int) -> np.ndarray:
-        if count:
-            return total / count
-        return self.planner.summarise((self.states.low + self.states.high) / 2)
-
-    def value(self, W: np.ndarray, noise: np.ndarray, start: np.ndarray) -> float:
-        return float(self.planner.solve(W, noise).start @ start)
+    def value_function(self, W: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return self.planner.solve(W, noise).start
 
     def symbolic_value(self, W: Any, noise: Any, start: Any) -> Any:
         return PlannerValue(self.planner)(W, noise, start)[0]
@@ -108,70 +171,56 @@ class KNR(GaussianClass):
     def plan(self, parameters: Parameters, context: Any) -> Plan:
         return self.planner.plan(*self.arrays(parameters), context)
 
-    def _planner(self, state_points: Any, action_points: Any) -> GridPlanner:
+    def _choose_features(
+        self, features: int | PairFunction, lengthscale: ArrayLike | None, seed: int
+    ) -> tuple[PairFunction, np.ndarray]:
         states, actions = self.states, self.actions
-        if state_points is None:
-            state_points = min(round(NODES ** (1 / states.size)) | 1, MAX_PER_AXIS)
-        if action_points is None:
-            action_points = 5 if actions.size == 1 else 3
-        shape = _points(state_points, states.size, "state_points")
-        coarse = _points(action_points, actions.size, "action_points")
-        grid = Grid(states.low, states.high, shape)
-        split = round(FINE_ACTIONS ** (1 / actions.size))
-        fine = [(n - 1) * math.ceil((split - 1) / (n - 1)) + 1 for n in coarse]
-        choices = (lattice(actions.low, actions.high, points) for points in (coarse, fine))
-        return GridPlanner(grid, *choices, self.features, self.reward, self.horizon)
+        if callable(features):
+            if lengthscale is not None:
+                raise ValueError("lengthscale is for random features. Leave it out with your own.")
+            corners = (np.array([space.low, space.high]) for space in (states, actions))
+            count = _count_features(features, *corners)
+        else:
+            count = positive_integer(features, "features, unless it is a function,")
+        check_size(4 * (count + 2 * states.size + actions.size) ** 2, "The regression")
+        if callable(features):
+            return features, np.arange(count)
+        low, high = np.append(states.low, actions.low), np.append(states.high, actions.high)
+        fourier = FourierFeatures(low, high, count, lengthscale, np.random.default_rng(seed))
+        return fourier, fourier.names(states.size)
 
-
-class FourierFeatures:
-    """A constant, the state and action themselves, and random Fourier features of them.
-
-    The random ones stand for a Gaussian process with a squared-exponential kernel of variance 1.
-
-    Parameters
-    ----------
-    low, high : ndarray, shape (state + action,)
-    count : int
-    lengthscale : float or array_like or None
-        In half-widths of the box. By default the typical distance between two of its points.
-    rng : numpy.random.Generator
-    """
-
-    def __init__(
-        self,
-        low: np.ndarray,
-        high: np.ndarray,
-        count: int,
-        lengthscale: ArrayLike | None,
-        rng: np.random.Generator,
-    ) -> None:
-        self._centre, self._half = (low + high) / 2, (high - low) / 2
-        if lengthscale is None:
-            lengthscale = math.sqrt(2 * len(low) / 3)
-        self.lengthscale = positive_vector(lengthscale, len(low), "lengthscale")
-        self._frequencies = rng.standard_normal((len(low), count)) / self.lengthscale[:, None]
-        self._phases = rng.uniform(0, 2 * math.pi, count)
-
-    def __call__(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        centred = np.hstack([states, actions]) - self._centre
-        waves = np.cos((centred / self._half) @ self._frequencies + self._phases)
-        waves *= math.sqrt(2 / len(self._phases))
-        return np.hstack([centred, np.ones((len(centred), 1)), waves])
-
-    def names(self, n_states: int) -> np.ndarray:
-        """Return a label for each feature."""
-        states = [f"state {i}" for i in range(n_states)]
-        actions = [f"action {i}" for i in range(len(self._half) - n_states)]
-        waves = [f"fourier {i}" for i in range(len(self._phases))]
-        return np.array([*states, *actions, "constant", *waves])
-
-    def prior(self, n_states: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mean and sd of W: the state stays, give or take half its range."""
-        scale = np.append(self._half, np.ones(1 + len(self._phases)))
-        sd = self._half[:n_states, None] / scale
-        mean = np.eye(*sd.shape)
-        mean[:, len(self._half)] = self._centre[:n_states]
-        return mean, sd
+    def _build_planner(self, kind: str, state_points: Any, action_points: Any) -> Planner:
+        states, actions = self.states, self.actions
+        if kind == "auto":
+            small = states.size <= MAX_GRID_AXES or state_points is not None
+            kind = "grid" if small else "quadratic"
+        if kind == "grid":
+            # Odd counts put a node at the centre, where a target usually is.
+            usual = min(max(round(NODES ** (1 / states.size)) | 1, 3), MAX_PER_AXIS)
+            shape = _points(state_points, usual, states.size, "state_points")
+            n_nodes = n_coefficients = math.prod(shape)
+            check_size(2 * sum(count**2 for count in shape), "The planner's noise tables")
+        elif kind == "quadratic" and state_points is None:
+            n_nodes, n_coefficients = count_nodes(states.size), (states.size + 1) ** 2
+            check_size(4 * n_nodes * n_coefficients, "The planner's least-squares fit")
+        else:
+            raise ValueError(
+                f"planner must be 'auto', 'grid' or, without state_points, 'quadratic': {kind!r}."
+            )
+        coarse = _points(
+            action_points, 5 if actions.size == 1 else 3, actions.size, "action_points"
+        )
+        # The fine actions split each coarse interval evenly, and so include the coarse ones.
+        intervals = round(FINE_ACTIONS ** (1 / actions.size)) - 1
+        fine = [(count - 1) * max(math.ceil(intervals / (count - 1)), 1) + 1 for count in coarse]
+        width = self.n_features + 8 * (states.size + 1)
+        check_size(n_nodes * math.prod(coarse) * width, "The planner's table of features")
+        check_size(self.horizon * n_coefficients, "A policy")
+        tried, played = (lattice(actions.low, actions.high, points) for points in (coarse, fine))
+        task = Task(self.features, self.reward, tried, played, self.horizon)
+        if kind == "grid":
+            return GridPlanner(task, Grid(states.low, states.high, shape))
+        return QuadraticPlanner(task, states.low, states.high)
 
 
 def _box(bounds: ArrayLike, name: str) -> Box:
@@ -183,7 +232,8 @@ def _box(bounds: ArrayLike, name: str) -> Box:
     return Box(array[0].size, *array, name=name)
 
 
-def _points(points: Any, size: int, name: str) -> list[int]:
+def _points(points: Any, default: int, size: int, name: str) -> list[int]:
+    points = default if points is None else points
     given = list(points) if np.ndim(points) == 1 else [points] * size
     counts = [positive_integer(count, name) for count in given]
     if len(counts) != size or min(counts) < 2:

@@ -68,6 +68,7 @@ class LQR(GaussianClass):
         self.action_scale = np.sqrt(cost / (n_actions * np.diag(self.R)))
         self.coords = {"state": np.arange(n_states), "action": np.arange(n_actions)}
         self.set_parameters({"A": "state", "B": "action"}, scale, noise)
+        self.typical_start = np.append(np.diag(scale**2), 1.0)
 
     def arguments(self) -> dict[str, Any]:
         """Return the keyword arguments that rebuild this class."""
@@ -96,25 +97,21 @@ class LQR(GaussianClass):
         sd = self.state_scale[:, None] / (self.state_scale if name == "A" else self.action_scale)
         return np.zeros_like(sd), sd
 
-    def no_contexts(self) -> np.ndarray:
-        return np.zeros_like(self.Q)
-
-    def add_context(self, total: np.ndarray, context: np.ndarray) -> np.ndarray:
+    def summarise(self, context: np.ndarray) -> np.ndarray:
         if (np.abs(context) > DIVERGED * self.state_scale).any():
             raise ValueError(
                 f"An episode starts at {context}, over {DIVERGED:,.0f} times the state_scale "
                 f"{self.state_scale}. Give the class the size of real start states."
             )
-        return total + np.outer(context, context)
+        return np.append(np.outer(context, context), 1.0)
 
-    def mean_context(self, total: np.ndarray, count: int) -> np.ndarray:
-        return total / count if count else np.diag(self.state_scale**2)
-
-    def value(self, W: np.ndarray, noise: np.ndarray, start: np.ndarray) -> float:
-        return expected_value(riccati(W, self.Q, self.R, self.horizon)[0], noise, start)
+    def value_function(self, W: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        costs, _ = riccati(W, self.Q, self.R, self.horizon)
+        return np.append(-costs[0], expected_value(costs, noise, np.zeros_like(self.Q)))
 
     def symbolic_value(self, W: Any, noise: Any, start: Any) -> Any:
-        return RiccatiValue(self.horizon)(W, noise, start, self.Q, self.R)[0]
+        moment = start[:-1].reshape(self.Q.shape)
+        return RiccatiValue(self.horizon)(W, noise, moment, self.Q, self.R)[0]
 
     def plan(self, parameters: Parameters, context: Any) -> LinearPlan:
         W, noise = self.arrays(parameters)

@@ -9,3 +9,8 @@ register("mops_ppl/RiverSwim-v0", "mops_ppl.envs.problems:RiverSwim", max_episod
 # No time limit: DeepSea ends by itself after `size` steps, whatever size is asked for.
 register("mops_ppl/DeepSea-v0", "mops_ppl.envs.problems:DeepSea")
 register("mops_ppl/Gridworld-v0", "mops_ppl.envs.problems:Gridworld", max_episode_steps=50)
+register(
+    "mops_ppl/LinearQuadratic-v0",
+    "mops_ppl.envs.linear_quadratic:LinearQuadratic",
+    max_episode_steps=20,
+)

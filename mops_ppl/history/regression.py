@@ -21,11 +21,8 @@ class Design(Protocol):
     def design(self, episodes: Episodes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return which rows can be scored, and for those their features and mean rewards."""
 
-    def add_context(self, total: np.ndarray, context: np.ndarray) -> np.ndarray:
-        """Return the summary `total` of some contexts with one more in it."""
-
-    def mean_context(self, total: np.ndarray, count: int) -> np.ndarray:
-        """Turn the summary of `count` contexts, perhaps 0, into the planner's input."""
+    def summarise(self, context: np.ndarray) -> np.ndarray:
+        """Return a vector in which every model's value of this context is linear."""
 
 
 class Regression:
@@ -36,17 +33,20 @@ class Regression:
     design : Design
     size : int
         The number of features plus the length of a state.
-    no_contexts : ndarray
-        The summary of no contexts.
+    typical_start : ndarray
+        The summary that stands in for the contexts before any is seen.
 
     Attributes
     ----------
     factor : ndarray, shape (feature + state, feature + state)
         Upper triangular. An update replaces it, and never writes into it.
+    start : ndarray
+        The mean summary of the contexts.
     """
 
-    def __init__(self, design: Design, size: int, no_contexts: np.ndarray) -> None:
-        self._design, self._contexts = design, no_contexts
+    def __init__(self, design: Design, size: int, typical_start: np.ndarray) -> None:
+        self._design, self._contexts = design, np.zeros_like(typical_start)
+        self.start = typical_start
         self.factor = np.zeros((size, size))
         self.n_rows = self.n_episodes = 0
         self.squared_error = 0.0
@@ -57,7 +57,7 @@ class Regression:
         n_rows, squared_error = self.n_rows, self.squared_error
         # One episode at a time, because the rounding of features can depend on the batch.
         for episode in each_episode(episodes.kept()):
-            contexts = self._design.add_context(contexts, episode.context[0])
+            contexts = contexts + self._design.summarise(episode.context[0])
             rows, features, rewards = self._design.design(episode)
             _rotate_in(factor, np.hstack([features, episode.next_state[rows]]))
             n_rows += len(features)
@@ -71,11 +71,12 @@ class Regression:
         self.factor, self._contexts = factor, contexts
         self.n_rows, self.squared_error = n_rows, squared_error
         self.n_episodes += len(episodes.length)
+        if self.n_episodes:
+            self.start = contexts / self.n_episodes
 
-    @property
-    def start(self) -> np.ndarray:
-        """The contexts seen, as the planner takes them."""
-        return self._design.mean_context(self._contexts, self.n_episodes)
+    def log_likelihood(self, W: np.ndarray, noise: np.ndarray) -> Any:
+        """Return the sum of log P_M(x' | x, a), for one model or along a first axis of models."""
+        return log_likelihood(W, noise, self.factor, self.n_rows)
 
     def data(self) -> dict[str, np.ndarray]:
         """Return the arrays that become the model's `pm.Data`."""
@@ -91,6 +92,13 @@ class Regression:
         clone = object.__new__(Regression)
         clone.__dict__.update(self.__dict__)
         return clone
+
+
+def log_likelihood(W: Any, noise: Any, factor: Any, count: Any) -> Any:
+    """Return the sum of log P_M(x' | x, a) from a triangular factor, for arrays or for tensors."""
+    errors = factor[:, W.shape[-1] :].T - W @ factor[:, : W.shape[-1]].T
+    each = (errors**2).sum(axis=-1) / noise**2 + count * np.log(2 * math.pi * noise**2)
+    return -0.5 * each.sum(axis=-1)
 
 
 def each_episode(episodes: Episodes) -> Iterator[Episodes]:

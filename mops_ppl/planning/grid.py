@@ -10,14 +10,13 @@ is a continuous function of W, and it is the exact optimal value of a finite MDP
 probabilities are the interpolation weights. Its gradient follows from that MDP's occupancies.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-PairFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""Maps states (row, state) and actions (row, action) to one number, or one vector, per row."""
+from mops_ppl.planning.lookahead import Planner, Solution, Task, lattice
 
 NOISE_POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 NOISE_WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
@@ -36,10 +35,6 @@ class Simplices(NamedTuple):
     corners: np.ndarray
     weights: np.ndarray
     axes: np.ndarray
-
-    def read(self, values: np.ndarray) -> np.ndarray:
-        """Interpolate values given at the nodes."""
-        return (values[self.corners] * self.weights).sum(axis=1)
 
 
 class Grid:
@@ -88,12 +83,6 @@ class Grid:
         return matrices, slopes
 
 
-def lattice(low: np.ndarray, high: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """Return evenly spaced points of a box, corners included, of shape (point, axis)."""
-    axes = np.meshgrid(*map(np.linspace, low, high, shape), indexing="ij")
-    return np.stack(axes, axis=-1).reshape(-1, len(shape))
-
-
 def along_axes(matrices: Sequence[np.ndarray], values: np.ndarray) -> np.ndarray:
     """Multiply flat values at the nodes by one matrix along each axis."""
     for matrix in matrices:
@@ -102,83 +91,47 @@ def along_axes(matrices: Sequence[np.ndarray], values: np.ndarray) -> np.ndarray
     return values.ravel()
 
 
-class Solution(NamedTuple):
-    """One model, solved on the grid.
+class GridPlanner(Planner):
+    """A `Planner` whose coefficients are the values at the nodes of a grid."""
 
-    Attributes
-    ----------
-    start : ndarray, shape (node,)
-        The values at step 0.
-    ahead : ndarray, shape (step, node)
-        The expected value at the next step, when the mean next state is this node.
-    """
+    def __init__(self, task: Task, grid: Grid) -> None:
+        super().__init__(task, grid.nodes)
+        self.grid, self._n_nodes = grid, len(grid.nodes)
+        self.approximation = (
+            f"Planning is approximate: values are interpolated on a grid of "
+            f"{' x '.join(map(str, grid.shape))} states, maximised over {len(task.actions)} "
+            "actions, and averaged over fixed noise."
+        )
 
-    start: np.ndarray
-    ahead: np.ndarray
-
-
-class GridPlanner:
-    """Plans for any `W`, with the features and rewards of the grid's nodes computed once.
-
-    Parameters
-    ----------
-    grid : Grid
-    actions : ndarray, shape (choice, action)
-        What backward induction maximises over.
-    fine_actions : ndarray, shape (choice, action)
-        What a plan chooses from when it acts, looking one step ahead from the real state.
-    features, reward : callable
-    horizon : int
-    """
-
-    def __init__(
-        self,
-        grid: Grid,
-        actions: np.ndarray,
-        fine_actions: np.ndarray,
-        features: PairFunction,
-        reward: PairFunction,
-        horizon: int,
-    ) -> None:
-        self.grid, self.fine_actions, self.horizon = grid, fine_actions, horizon
-        self.features, self.reward = features, reward
-        self._n_nodes = len(grid.nodes)
-        pairs = np.tile(grid.nodes, (len(actions), 1)), np.repeat(actions, self._n_nodes, axis=0)
-        self._features, self._rewards = features(*pairs), reward(*pairs)
-
-    def summarise(self, context: np.ndarray) -> np.ndarray:
-        """Return a context's weight on each node. Its value is linear in these."""
-        corners, weights, _ = self.grid.locate(context[None])
+    def summarise(self, state: np.ndarray) -> np.ndarray:
+        corners, weights, _ = self.grid.locate(state[None])
         return np.bincount(corners[0], weights[0], self._n_nodes)
 
+    def read(self, coefficients: np.ndarray, states: np.ndarray) -> np.ndarray:
+        corners, weights, _ = self.grid.locate(states)
+        return np.sum(coefficients[corners] * weights, axis=1)
+
     def solve(self, W: np.ndarray, noise: np.ndarray) -> Solution:
-        """Run backward induction."""
-        moves = self._moves(self.grid.locate(self._features @ W.T))
+        moves = self._moves(self.grid.locate(self.features @ W.T))
         blurs, _ = self.grid.blurs(noise)
-        ahead, values = np.empty((self.horizon, self._n_nodes)), np.zeros(self._n_nodes)
-        for step in reversed(range(self.horizon)):
+        ahead, values = np.empty((self.task.horizon, self._n_nodes)), np.zeros(self._n_nodes)
+        for step in reversed(range(self.task.horizon)):
             ahead[step] = along_axes(blurs, values)
             values = self._action_values(moves, ahead[step]).max(axis=0)
         return Solution(values, ahead)
 
-    def plan(self, W: np.ndarray, noise: np.ndarray, context: np.ndarray) -> "GridPlan":
-        """Return the model's policy, and its value for one context."""
-        start, ahead = self.solve(W, noise)
-        return GridPlan(self, W.copy(), ahead, float(start @ self.summarise(context)))
-
     def value_and_gradient(
         self, W: np.ndarray, noise: np.ndarray, start: np.ndarray
     ) -> tuple[float, np.ndarray, np.ndarray]:
-        """Return the value from weights `start` on the nodes, and its gradients in W and noise."""
         grid, nodes = self.grid, np.arange(self._n_nodes)
         first, ahead = self.solve(W, noise)
-        means = self._features @ W.T
+        means = self.features @ W.T
         simplices = grid.locate(means)
         moves, (blurs, slopes) = self._moves(simplices), grid.blurs(noise)
         spreads = [blur.T for blur in blurs]
         rises, dnoise = np.zeros(simplices.axes.shape), np.zeros(len(noise))
         mass, landed = start, None
-        for step in range(self.horizon):
+        for step in range(self.task.horizon):
             action_values = self._action_values(moves, ahead[step])
             if landed is not None:
                 values = action_values.max(axis=0)
@@ -192,7 +145,7 @@ class GridPlanner:
         dmeans = np.empty_like(rises)
         np.put_along_axis(dmeans, simplices.axes, rises, axis=1)
         dmeans *= ((grid.low < means) & (means < grid.high)) / grid.spacing
-        return float(first @ start), dmeans.T @ self._features, dnoise
+        return float(first @ start), dmeans.T @ self.features, dnoise
 
     def _moves(self, simplices: Simplices) -> sparse.csr_array:
         corners, weights, _ = simplices
@@ -201,21 +154,4 @@ class GridPlanner:
         return sparse.csr_array(entries, shape=(len(corners), self._n_nodes))
 
     def _action_values(self, moves: sparse.csr_array, ahead: np.ndarray) -> np.ndarray:
-        return (moves @ ahead + self._rewards).reshape(-1, self._n_nodes)
-
-
-class GridPlan:
-    """Acts by looking one step ahead from the real state, to the values on the grid."""
-
-    def __init__(
-        self, planner: GridPlanner, W: np.ndarray, ahead: np.ndarray, value: float
-    ) -> None:
-        self._planner, self._W, self._ahead, self.value = planner, W, ahead, value
-
-    def action(self, step: int, state: np.ndarray) -> np.ndarray:
-        """Return the best of the planner's fine actions."""
-        planner, actions = self._planner, self._planner.fine_actions
-        states = np.tile(state, (len(actions), 1))
-        following = planner.grid.locate(planner.features(states, actions) @ self._W.T)
-        scores = planner.reward(states, actions) + following.read(self._ahead[step])
-        return actions[scores.argmax()].copy()
+        return self.rewards + (moves @ ahead).reshape(self.rewards.shape)

@@ -20,7 +20,7 @@ import pytensor
 import pytensor.tensor as pt
 from scipy.special import ndtr
 
-from mops_ppl.classes.gaussian import GaussianClass, log_likelihood
+from mops_ppl.classes.gaussian import GaussianClass
 from mops_ppl.history import Episodes
 from mops_ppl.history.regression import Regression
 from mops_ppl.planning.plan import Plan
@@ -78,6 +78,7 @@ class GaussianFamily:
         noise = "the noise is known" if self.noise_prior is None else "each noise sd is independent"
         self.description = f"normal prior on {' and '.join(model_class.blocks)}; {noise}"
         self._latest: tuple[np.ndarray, GaussianBase] | None = None
+        self.base(posterior.target)  # refuses a prior whose covariances would not fit in memory
 
     def kernel(self, rng: np.random.Generator) -> "GaussianKernel":
         """Return a kernel that takes all its randomness from `rng`."""
@@ -200,7 +201,8 @@ class GaussianKernel:
     def value(self, particle: Particle, target: Target) -> float:
         base = self.settle(particle, target)
         if particle.value is None:
-            particle.value = self.family.model_class.value(particle.W, particle.noise, base.start)
+            function = self.family.model_class.value_function(particle.W, particle.noise)
+            particle.value = float(function @ base.start)
         return particle.value
 
     def draw(self, particle: Particle, target: Target) -> Draw:
@@ -245,7 +247,7 @@ class _GaussianDraw:
         particle, target = self._particle, self._target
         statistics = cast(Regression, target.statistics)
         value = self._kernel.value(particle, target)
-        fit = log_likelihood(particle.W, particle.noise, statistics.factor, statistics.n_rows)
+        fit = statistics.log_likelihood(particle.W, particle.noise)
         return {
             "value": value,
             "reward": -cast(float, target.eta) * statistics.squared_error,
