@@ -1,4 +1,8 @@
+from . import diagnostics as diagnostics
+from . import plots as plots
+from . import report as report
 from . import testing as testing
+from . import theory as theory
 from .agent import MOPS as MOPS
 from .classes.base import ModelClass as ModelClass
 from .classes.finite import Finite as Finite

@@ -1,5 +1,17 @@
-"""Plots of runs and of stored results. Each returns a matplotlib figure."""
+"""Plots of runs and of stored results. Each returns a matplotlib figure, made without pyplot."""
 
+from mops_ppl.plots.pairs import uncertainty
+from mops_ppl.plots.posterior import terms, value, weights
+from mops_ppl.plots.progress import concentration, lemma_1
 from mops_ppl.plots.runs import regret, returns
 
-__all__ = ["regret", "returns"]
+__all__ = [
+    "concentration",
+    "lemma_1",
+    "regret",
+    "returns",
+    "terms",
+    "uncertainty",
+    "value",
+    "weights",
+]

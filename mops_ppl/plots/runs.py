@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import stdtrit
 
-from mops_ppl.plots import style
+from mops_ppl.plots import reading, style
+from mops_ppl.plots.reading import Run
 from mops_ppl.spaces import positive_integer
 
-Run = xr.Dataset | xr.DataTree
 Runs = Run | Sequence[Run] | Mapping[Any, Run | Sequence[Run]]
 
 DASHES = ("-", "--", ":", "-.")
@@ -142,16 +142,13 @@ def _over_seeds(group: Any, name: str) -> xr.DataArray:
     return array.transpose(..., "seed", "episode")
 
 
-def _variable(run: Any, name: str) -> xr.DataArray:
-    if not isinstance(run, Run):
-        raise TypeError(f"Give what mops.run returns, or a list or dict of those, not {run!r:.80}.")
-    if isinstance(run, xr.DataTree) and "run" in run.children:
-        run = run["run"]
-    if "episode_return" not in run or not run["episode_return"].size:
-        raise ValueError("There are no episodes of a run here. Give what mops.run returns.")
+def _variable(result: Any, name: str) -> xr.DataArray:
+    run = reading.episodes(result)
+    if run is None:
+        raise ValueError("There are no episodes here. Give what mops.run returns.")
     if name not in run:
         raise ValueError(
-            f"This run has no {name}, which needs the environment's true model. "
+            f"This run has no {name}. Regret needs the environment's true model, and "
             "plots.returns works without it."
         )
     return run[name]

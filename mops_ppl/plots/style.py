@@ -16,6 +16,8 @@ PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 BLUE, RED, GREEN, PINK, ORANGE = PALETTE[:5]
 INK, GREY, FAINT = "#222222", "#777777", "#e6e6e6"
 MAX_POINTS = 500
+# A fixed y spares matplotlib a search through every tick label at each draw.
+_TITLE: dict[str, Any] = {"loc": "left", "size": 10, "weight": "bold", "color": INK, "y": 1.0}
 
 
 class Plot(Figure):
@@ -61,17 +63,28 @@ def figure_of(ax: Axes) -> Figure:
 
 def describe(ax: Axes, title: str, x: str = "", y: str = "") -> None:
     """Set the title and the names of the axes."""
-    # A fixed height spares matplotlib a search through every tick label at each draw.
-    ax.set_title(title, loc="left", fontsize=10, fontweight="bold", color=INK, y=1.0)
+    ax.set_title(title, **_TITLE)
     ax.set_xlabel(x, fontsize=9)
     ax.set_ylabel(y, fontsize=9)
 
 
 def legend(ax: Axes, outside: bool = False, **options: Any) -> None:
-    """Name everything that has a label, even one that starts with an underscore."""
+    """Add a legend, inside the axes or to their right."""
     if outside:
         options = {"loc": "upper left", "bbox_to_anchor": (1, 1), **options}
     ax.legend(fontsize=8.5, title_fontsize=8.5, frameon=False, **options)
+
+
+def legend_on_top(ax: Axes, **options: Any) -> None:
+    """Put the legend between the title and the axes, where it cannot hide any data."""
+    count = len(ax.get_legend_handles_labels()[0])
+    grid = ax.get_gridspec()
+    columns = 2 if grid is not None and grid.ncols > 2 else 4
+    tight = {"borderaxespad": 0.1, "borderpad": 0, "handlelength": 1.3, "handletextpad": 0.4}
+    options = {"columnspacing": 0.9, "labelspacing": 0.2, **tight, **options}
+    legend(ax, loc="lower left", bbox_to_anchor=(0, 1.01), ncols=min(count, columns), **options)
+    title = ax.get_title("left")
+    ax.set_title(title, **_TITLE, pad=32 if columns == 2 else 20)
 
 
 def plain(label: Any, limit: int = 40) -> str:
@@ -97,3 +110,19 @@ def count_ticks(axis: Axis) -> None:
     """Put ticks on whole numbers."""
     axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=True))
     plain_ticks(axis)
+
+
+def episode_axis(ax: Axes, last: int, most: int = 6) -> None:
+    """Make the x axis logarithmic in the number of episodes, with a place for 0, the prior."""
+    ax.set_xscale("symlog", linthresh=1, linscale=0.4)
+    powers = [10**k for k in range(len(str(last)))]
+    ax.set_xticks([0, *powers[:: -(-len(powers) // (most + 1))]])
+    plain_ticks(ax.xaxis)
+
+
+def log_y(ax: Axes) -> None:
+    """Make the y axis logarithmic, over one to six decades so that it has ticks to read."""
+    low, high = ax.dataLim.intervaly
+    ax.set_yscale("log")
+    ax.set_ylim(min(max(low, high * 1e-6) / 1.3, high / 10), high * 1.3)
+    plain_ticks(ax.yaxis)

@@ -1,0 +1,155 @@
+"""The value, the weights of a finite class, and the three terms of the density."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from mops_ppl.plots import progress, reading, style
+from mops_ppl.posterior import POTENTIALS
+
+COLOURS = {"with optimism": style.BLUE, "without optimism": style.ORANGE, "prior": "#bbbbbb"}
+MAX_BARS = 10
+
+
+def value(result: reading.Run, *, figure: Figure | None = None) -> Figure:
+    """Plot `value` against V*: its interval during the run, and its final distribution.
+
+    Parameters
+    ----------
+    result : Dataset or DataTree
+        A run, a stored result, or what `sample_posterior` returns. Each panel is drawn if its
+        data is there.
+    figure : Figure, optional
+        An empty figure to draw in, such as ``plt.figure(layout="constrained")``.
+    """
+    run, samples = reading.checkpoints(result), _samples(result)
+    if not (count := (run is not None) + bool(samples)):
+        raise ValueError("This plot needs posterior draws, or the checkpoints of mops.run.")
+    axes = style.panels(figure, count, count, 3.3)
+    if run is not None:
+        progress.value_over_time(axes[0], run)
+    if samples:
+        values = {label: draws["value"].values.ravel() for label, draws in samples.items()}
+        if run is None and (prior := reading.group(result, "prior")) is not None:
+            values["prior"] = prior["value"].values.ravel()
+        _histograms(axes[-1], values, true_value(result))
+    return style.figure_of(axes[0])
+
+
+def true_value(result: reading.Run) -> float | None:
+    """Return V* averaged over the run's contexts, if it is known."""
+    run = reading.checkpoints(result)
+    if run is None or "true_value" not in run or not np.isfinite(run["true_value"][-1]):
+        return None
+    return float(run["true_value"][-1])
+
+
+def weights(result: reading.Run, *, figure: Figure | None = None) -> Figure:
+    """Plot a finite class's posterior weights during the run, and the largest at the end.
+
+    The arguments are those of `value`.
+    """
+    run, models = reading.checkpoints(result), reading.group(result, "models")
+    recorded = run is not None and "probability" in run
+    if not (count := recorded + (models is not None)):
+        raise ValueError("Weights need a finite class: a run of one, or its diagnostics.summarise.")
+    axes = style.panels(figure, count, count, 3.4)
+    if run is not None and recorded:
+        progress.weights_over_time(axes[0], run, 7)
+    if models is not None:
+        shown, ax = _leading(models), axes[-1]
+        names = ("probability", "probability_without_optimism", "prior_probability")
+        for offset, name, (label, colour) in zip((-1, 0, 1), names, COLOURS.items(), strict=True):
+            rows = np.arange(shown.sizes["model"]) + 0.27 * offset
+            ax.barh(rows, shown[name], 0.27, color=colour, label=label)
+        _name_models(ax, shown)
+        style.describe(ax, "Final weights", "probability", "model")
+        style.legend_on_top(ax)
+    return style.figure_of(axes[0])
+
+
+def terms(result: xr.DataTree, *, figure: Figure | None = None) -> Figure:
+    """Plot the reward, transition and optimism terms of the log density.
+
+    Each is shown against `value` over the draws, so a slope is that term's pull on the value. For
+    a finite class, each leading model's terms are shown relative to the likeliest model's. The
+    arguments are those of `value`.
+    """
+    models, samples = reading.group(result, "models"), _samples(result)
+    if models is None and not samples:
+        raise ValueError("This plot needs what sample_posterior or diagnostics.summarise returns.")
+    axes = style.panels(figure, 3, 3, 3.0)
+    for ax, name in zip(axes, POTENTIALS, strict=True):
+        if models is None:
+            _scatter(ax, samples, name)
+        else:
+            _bars(ax, _leading(models), name)
+    axes[0].set_ylabel("nats above the mean" if models is None else "model", fontsize=9)
+    if models is None:
+        style.legend_on_top(axes[0], markerscale=2.5)
+    return style.figure_of(axes[0])
+
+
+def _samples(result: reading.Run) -> dict[str, xr.Dataset]:
+    """Return draws of `value` and the terms, under a label that says if they include optimism."""
+    posterior, stats = (reading.group(result, name) for name in ("posterior", "sample_stats"))
+    if posterior is None or stats is None:
+        return {}
+    samples = {"without optimism": reading.group(result, "without_optimism")}
+    own = stats.assign(value=posterior["value"])
+    samples["with optimism" if reading.includes_optimism(result) else "without optimism"] = own
+    return {label: draws for label, draws in reversed(samples.items()) if draws is not None}
+
+
+def _histograms(ax: Axes, values: dict[str, np.ndarray], truth: float | None) -> None:
+    # Heavy tails, as of a controller that is nearly unstable, would squeeze the rest into one bin.
+    ends = [np.quantile(x, [0.005, 0.995], method="nearest") for x in values.values()]
+    low, high = np.min(ends), np.max(ends)
+    pad = 0.03 * (high - low) if high - low > 1e-9 * abs(high) else 0.05 * (abs(high) or 1)
+    edges = np.linspace(low - pad, high + pad, 32)
+    for label, x in values.items():
+        share = np.histogram(x, edges)[0] / len(x)
+        ax.stairs(share, edges, fill=True, color=COLOURS[label], alpha=0.55, label=label)
+    if truth is not None:
+        ax.axvline(truth, ls="--", color=style.RED, label="true V*")
+    style.describe(ax, "Final posterior of value", "value", "share of draws")
+    style.legend_on_top(ax)
+
+
+def _scatter(ax: Axes, samples: dict[str, xr.Dataset], name: str) -> None:
+    main = next(iter(samples.values()))[name].values
+    for label, draws in samples.items():
+        if name in draws:
+            shown = style.thin(draws[name].size)
+            x, y = draws["value"].values.ravel()[shown], draws[name].values.ravel()[shown]
+            ax.plot(x, y - main.mean(), ".", ms=3, alpha=0.5, color=COLOURS[label], label=label)
+    ax.locator_params(axis="x", nbins=4)
+    style.describe(ax, f"{name}: sd {main.std():,.2f}", "value")
+
+
+def _bars(ax: Axes, shown: xr.Dataset, name: str) -> None:
+    gaps = shown[name].values - shown[name].values[0]
+    ax.barh(np.arange(len(gaps)), np.where(np.isfinite(gaps), gaps, 0), 0.7, color=style.BLUE)
+    for row in np.flatnonzero(~np.isfinite(gaps)):
+        place = ax.get_yaxis_transform()
+        ax.text(0.03, float(row), "ruled out", c=style.RED, va="center", size=8.5, transform=place)
+    ax.axvline(0, color=style.GREY, lw=0.6)
+    _name_models(ax, shown)
+    ax.locator_params(axis="x", nbins=4)
+    style.describe(ax, name, f"nats above model {style.plain(shown['model'].values[0], 14)}")
+
+
+def _leading(models: xr.Dataset) -> xr.Dataset:
+    """Return the likeliest model, then those that lead with optimism or without it."""
+    weight = np.maximum(models["probability"], models["probability_without_optimism"])
+    # Weights that have underflowed to 0 are still told apart by their fit.
+    fit = (models["reward"] + models["transition"]).values
+    likeliest = np.arange(len(fit)) == models["probability"].values.argmax()
+    return models.isel(model=np.lexsort((-fit, -np.asarray(weight), ~likeliest))[:MAX_BARS])
+
+
+def _name_models(ax: Axes, shown: xr.Dataset) -> None:
+    labels = [style.plain(model, 20) for model in shown["model"].values]
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set_ylim(len(labels) - 0.4, -0.6)

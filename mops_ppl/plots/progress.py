@@ -1,0 +1,152 @@
+"""How the posterior changed over a run, from the checkpoints that `mops.run` records."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from mops_ppl.plots import reading, style
+
+
+class _Panel(NamedTuple):
+    title: str
+    lines: dict[str, str]
+    scale: str = "linear"
+
+
+# A panel appears if the run has any of its variables. Those that need the truth are drawn in red.
+_PANELS = (
+    _Panel("Spread of value", {"value_sd": "sd", "optimism_shift": "shift by optimism"}, "log"),
+    _Panel(
+        "Distance between draws",
+        {"hellinger_spread": "transitions", "reward_spread": "rewards", "loss": "loss to truth"},
+        "log",
+    ),
+    _Panel(
+        "Agreement",
+        {
+            "contraction": "contraction of value",
+            "policy_disagreement": "policies differ",
+            "mass_near_truth": "mass near truth",
+        },
+        "share",
+    ),
+    _Panel(
+        "Value lost per episode",
+        {"policy_gap": "in another draw", "expected_regret": "in the true model"},
+    ),
+    _Panel("Entropy over models, in nats", {"entropy": ""}),
+    _Panel(
+        "Sampler",
+        {"draws": "draws", "effective_draws": "effective", "divergences": "divergent"},
+    ),
+)
+_NEED_TRUTH = ("loss", "mass_near_truth", "expected_regret")
+
+
+def concentration(result: reading.Run, *, figure: Figure | None = None) -> Figure:
+    """Plot each measure of concentration against the number of episodes.
+
+    Parameters
+    ----------
+    result : Dataset or DataTree
+        A run, or a stored result that holds one.
+    figure : Figure, optional
+        An empty figure to draw in, such as ``plt.figure(layout="constrained")``.
+    """
+    run = reading.checkpoints(result)
+    if run is None:
+        raise ValueError(
+            "This plot needs the checkpoints that mops.run records, and there are none."
+        )
+    known = {name for name, values in run.items() if np.isfinite(values).any()}
+    shown = [panel for panel in _PANELS if known & panel.lines.keys()]
+    axes = style.panels(figure, len(shown), 2 if len(shown) == 4 else 3, 2.9)
+    for ax, panel in zip(axes, shown, strict=True):
+        # A line that is 0 throughout, such as the spread of known rewards, has no place on a log.
+        names = [name for name in panel.lines if name in known]
+        positive = [name for name in names if (run[name] > 0).any()]
+        log = panel.scale == "log" and bool(positive)
+        for name in positive if log else names:
+            own = (style.BLUE, style.GREEN, style.ORANGE)[list(panel.lines).index(name)]
+            colour = style.RED if name in _NEED_TRUTH else own
+            y = run[name].where(run[name] > 0) if log else run[name]
+            ax.plot(run["checkpoint"], y, ".-", ms=4, lw=1.3, c=colour, label=panel.lines[name])
+        if log:
+            style.log_y(ax)
+        elif panel.scale == "share":
+            ax.set_ylim(-0.04, 1.04)
+        else:
+            ax.update_datalim([(0, 0)])
+        style.episode_axis(ax, int(run["checkpoint"].max()), 4)
+        style.describe(ax, panel.title, "episodes")
+        if any(panel.lines.values()):
+            style.legend_on_top(ax)
+    return style.figure_of(axes[0])
+
+
+def lemma_1(result: reading.Run, *, figure: Figure | None = None) -> Figure:
+    """Plot regret as Bellman error minus overestimated value, and the error at each step.
+
+    It needs a run whose true model is a table. The arguments are those of `concentration`.
+    """
+    run = reading.checkpoints(result)
+    if run is None or "bellman_error" not in run:
+        raise ValueError("Lemma 1 needs a run in an environment that exposes its true tables.")
+    split, by_step = style.panels(figure, 2, 2, 3.2)
+    errors = run["bellman_error"].transpose("checkpoint", "step")
+    lines = {
+        "Bellman error": (errors.sum("step"), style.BLUE),
+        "minus overestimate of V*": (run["value_gap"], style.GREEN),
+        "is regret": (run["expected_regret"], style.RED),
+    }
+    for label, (y, colour) in lines.items():
+        split.plot(run["checkpoint"], y, ".-", ms=4, lw=1.3, color=colour, label=label)
+    style.episode_axis(split, int(run["checkpoint"].max()))
+    style.describe(split, "Regret per episode, by Lemma 1", "episodes")
+    style.legend(split)
+    picked = np.unique(np.linspace(0, len(errors) - 1, 4).round().astype(int))
+    for row, shade in zip(picked[::-1], (1, 0.75, 0.55, 0.35), strict=False):
+        label, colour = f"{int(run['checkpoint'][row]):,}", colormaps["Blues"](float(shade))
+        marker = "o" if errors.sizes["step"] <= 30 else ""
+        by_step.plot(errors[row].values, color=colour, label=label, marker=marker, ms=3)
+    style.count_ticks(by_step.xaxis)
+    style.describe(by_step, "Bellman error at each step", "step")
+    style.legend(by_step, True, title="episodes", reverse=True)
+    for ax in (split, by_step):
+        ax.axhline(0, color=style.GREY, lw=0.6)
+    return style.figure_of(split)
+
+
+def value_over_time(ax: Axes, run: xr.Dataset) -> None:
+    """Draw the interval of `value` at each checkpoint, with V* where it is known."""
+    x = run["checkpoint"].values
+    band = run["value_low"].values, run["value_high"].values
+    ax.fill_between(x, *band, color=style.BLUE, alpha=0.2, lw=0, label="90% interval")
+    ax.plot(x, run["value_mean"], ".-", ms=4, color=style.BLUE, label="mean")
+    if "true_value" in run:
+        ax.plot(x, run["true_value"], "--", color=style.RED, label="true V*")
+    style.episode_axis(ax, int(x.max()))
+    style.describe(ax, "Value during the run", "episodes")
+    style.legend_on_top(ax)
+
+
+def weights_over_time(ax: Axes, run: xr.Dataset, count: int) -> None:
+    """Stack the weights of the models that mattered most at some checkpoint."""
+    weights = run["probability"].transpose("model", "checkpoint")
+    # The final weight breaks ties, such as those of a uniform prior.
+    leaders = weights[reading.top(weights.max("checkpoint") + weights[:, -1], count)]
+    layers, labels = list(leaders.values), [style.plain(m) for m in leaders["model"].values]
+    colours = [colour for colour in style.PALETTE if colour != "#000000"][: len(layers)]
+    if rest := len(weights) - len(layers):
+        layers.append((1 - leaders.values.sum(axis=0)).clip(0))
+        labels.append(f"{rest:,} other" + "s" * (rest > 1))
+        colours.append("#d0d0d0")
+    areas = ax.stackplot(run["checkpoint"].values, layers, colors=colours, lw=0)
+    style.episode_axis(ax, int(run["checkpoint"].max()))
+    ax.set(ylim=(0, 1), xmargin=0)
+    style.describe(ax, "Weights during the run", "episodes")
+    style.legend(ax, True, handles=areas[::-1], labels=labels[::-1], title="model")

@@ -1,0 +1,178 @@
+"""The decoupling coefficient of one posterior and generator (the paper's Definition 2).
+
+Regret comes from Bellman error where a model's own policy goes. Learning lowers the loss l where
+the generator goes, whichever model is scored. The coefficient is the exchange rate between the two.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from mops_ppl.agent import MOPS
+from mops_ppl.generators import GENERATORS, Generator, Round
+from mops_ppl.planning.plan import TablePlan
+from mops_ppl.policies import Policy
+from mops_ppl.posterior.density import as_weight
+from mops_ppl.presets import decoupling_bound
+from mops_ppl.spaces import positive_integer
+from mops_ppl.theory.bounds import check_alpha, power_mean
+from mops_ppl.theory.comparison import Comparison, Contexts, Models, TrueModel, chosen
+
+
+def decoupling(
+    models: Models,
+    truth: TrueModel,
+    generator: str | Generator | None = None,
+    *,
+    alpha: float | None = None,
+    epsilon: float = 0.0,
+    weights: ArrayLike | None = None,
+    contexts: Contexts = None,
+    draws: int = 200,
+) -> xr.Dataset:
+    """Compute dc^h(epsilon, p, generator, alpha) at each step, and their power mean dc.
+
+    Rewards are divided by the width of the class's return range, to match the paper's [0, 1].
+
+    Parameters
+    ----------
+    models : MOPS or Finite
+        p is an agent's current posterior, or a finite class's `weights`.
+    truth : gymnasium.Env, (P, R) or int
+        An environment that exposes its tables, the tables, or an index into a finite class.
+    generator : str or callable, optional
+        By default the agent's, or else the class's.
+    alpha : float, optional
+        By default the exponent that the paper proves: 1/4 for "two-sample", otherwise 1/2.
+    epsilon : float
+    weights : array_like, shape (model,), optional
+        Another p over the same models.
+    contexts : list, optional
+        The start states to take the maximum over: by default those an agent has seen, or all.
+    draws : int
+        The sample that stands in for a posterior that is not finite. A generator of your own is
+        also called this often for each step and context.
+
+    Returns
+    -------
+    xarray.Dataset
+        `dc`; `dc_step`; and the two sides, `bellman_error` and `loss`, over (context, step).
+        ``attrs["approximation"]`` says what was estimated from draws, if anything.
+    """
+    generator, epsilon = read_generator(generator, models), as_weight(epsilon, "epsilon")
+    if alpha is None:
+        alpha = 0.5 if callable(generator) else decoupling_bound(generator, (1, 1, 1))[1]
+    alpha, draws = check_alpha(alpha), positive_integer(draws, "draws")
+    case = Comparison(models, truth, contexts, weights, draws)
+    loss, rng = case.mean_loss(), np.random.default_rng(0)
+    seen = None if callable(generator) else _loss_at_probe(case, generator, loss, rng)
+    errors, losses = np.empty((2, len(case.contexts), case.horizon))
+    for row, context in enumerate(case.contexts):
+        reached = case.occupancies(context)
+        errors[row] = case.weights @ (reached * case.errors).sum(axis=-1)
+        if callable(generator):
+            losses[row] = _simulated_loss(case, generator, loss, context, draws, rng)
+        else:
+            losses[row] = case.weights @ (reached * seen).sum(axis=-1)
+    excess = np.maximum(errors - epsilon, 0) ** (1 / alpha)
+    with np.errstate(divide="ignore", over="ignore"):
+        per_step = np.divide(excess, losses, np.zeros_like(excess), where=excess > 0).max(axis=0)
+    sampled = {
+        "the posterior": isinstance(models, MOPS) and not models.sampler.independent,
+        "the generator": callable(generator),
+    }
+    inexact = " and ".join(name for name, estimated in sampled.items() if estimated)
+    return xr.Dataset(
+        {
+            "dc": power_mean(per_step, alpha),
+            "dc_step": ("step", per_step),
+            "bellman_error": (("context", "step"), errors),
+            "loss": (("context", "step"), losses),
+        },
+        coords={
+            "context": case.model_class.states.coordinate[case.contexts],
+            "step": np.arange(case.horizon),
+        },
+        attrs={
+            "alpha": alpha,
+            "epsilon": epsilon,
+            "approximation": inexact and f"{draws} draws stand in for {inexact}",
+        },
+    )
+
+
+def read_generator(generator: str | Generator | None, models: Models) -> str | Generator:
+    """Return the generator to use, by name if it is one of the paper's."""
+    if generator is None and isinstance(models, MOPS):
+        generator = models.generator
+    if generator is None:
+        generator = getattr(models, "default_generator", "q")
+    if callable(generator):
+        return next((name for name, own in GENERATORS.items() if own is generator), generator)
+    if generator not in GENERATORS:
+        raise ValueError(f"generator must be one of {list(GENERATORS)} or callable: {generator!r}.")
+    return generator
+
+
+def _loss_at_probe(
+    case: Comparison, generator: str, loss: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the mean loss over the action at h_t, of shape ([model,] step, state)."""
+    if generator == "q":
+        return chosen(loss, case.actions)
+    if generator == "two-sample":
+        return np.tensordot(case.weights, chosen(loss, case.actions), 1)
+    # The other generators' law at h_t depends on the state alone.
+    policy = _generate(case, GENERATORS[generator], case.contexts[0], 0, rng)
+    return (loss * _law(case, policy, 0)).sum(axis=-1)
+
+
+def _simulated_loss(
+    case: Comparison,
+    generator: Generator,
+    loss: np.ndarray,
+    context: int,
+    draws: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Average the loss at h_t over calls of a generator, for each h_t."""
+    total, states = np.zeros(case.horizon), range(case.model_class.n_states)
+    for step, _ in np.ndindex(case.horizon, draws):
+        policy = _generate(case, generator, context, step, rng)
+        table = [[policy.plan.action(h, state) for state in states] for h in range(step + 1)]
+        reached = case.reached(np.array(table, np.int32), context)[step]
+        total[step] += reached @ (loss[step] * _law(case, policy, step)).sum(axis=-1)
+    return total / draws
+
+
+def _generate(
+    case: Comparison, generator: Generator, context: int, step: int, rng: np.random.Generator
+) -> Policy:
+    def draw(_: int) -> Any:
+        return _Solved(case, rng.choice(len(case.weights), p=case.weights))
+
+    turn = Round(case.model_class, context, rng, draw)
+    turn.probe_step = step
+    return generator(turn)
+
+
+def _law(case: Comparison, policy: Policy, step: int) -> np.ndarray:
+    """Return the chance of each (state, action) at h_t."""
+    law = np.zeros(case.truth[2:])
+    for state, row in enumerate(law):
+        if policy.probe is None:
+            row[policy.plan.action(step, state)] = 1
+        else:
+            np.add.at(row, *policy.probe(state))
+    return law
+
+
+class _Solved(NamedTuple):
+    case: Comparison
+    model: int
+
+    def plan(self, context: int) -> TablePlan:
+        value = self.case.values.item(self.model, context) * self.case.width
+        return TablePlan(self.case.actions[self.model], value)
