@@ -147,7 +147,17 @@ class MOPS:
             self.posterior.update(episodes)
 
     def sample_posterior(
-        self, draws: int = 1000, chains: int = 4, *, optimism: bool = True, seed: int | None = None
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        *,
+        optimism: bool = True,
+        prior: bool = False,
+        log_prior: bool = False,
+        log_likelihood: bool = False,
+        posterior_predictive: bool = False,
+        keep: str | list[str] | None = None,
+        seed: int | None = None,
     ) -> xr.DataTree:
         """Draw from the current posterior, without affecting what the agent does next.
 
@@ -156,6 +166,11 @@ class MOPS:
         draws, chains : int
         optimism : bool
             False leaves the optimism term out, for estimates rather than for exploring.
+        prior, log_prior, log_likelihood, posterior_predictive : bool
+            Add the ArviZ group of that name. `mops_ppl.results` says what each holds.
+        keep : str or list of str, optional
+            Variables to keep in full, such as "P". By default, one whose draws would take over
+            256 MB is reduced to its mean and sd, in the group `posterior_summary`.
         seed : int, optional
             By default it follows from the agent's seed and the number of episodes.
 
@@ -166,7 +181,8 @@ class MOPS:
         """
         target = self.posterior.target if optimism else self.posterior.target._replace(weight=0.0)
         rng = self.stream("posterior") if seed is None else np.random.default_rng(seed)
-        return results.sample_posterior(self.sampler, target, draws, chains, rng)
+        groups = results.Groups(prior, log_prior, log_likelihood, posterior_predictive)
+        return results.sample_posterior(self.sampler, target, draws, chains, rng, groups, keep)
 
     def probabilities(self) -> xr.DataArray:
         """Return the exact posterior weights of a finite class, over the dimension `model`."""

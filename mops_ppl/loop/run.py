@@ -4,8 +4,10 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
+from numbers import Integral, Real
 from typing import Any
 
 import gymnasium as gym
@@ -15,11 +17,22 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from mops_ppl.agent import MOPS
+from mops_ppl.diagnostics.recording import Recorder
+from mops_ppl.diagnostics.runs import run_dataset
 from mops_ppl.loop.play import COLUMNS, Player
 from mops_ppl.spaces import positive_integer
 
 
-def run(agent: MOPS, env: gym.Env, episodes: int, progressbar: bool = True) -> xr.Dataset:
+def run(
+    agent: MOPS,
+    env: gym.Env,
+    episodes: int,
+    progressbar: bool = True,
+    *,
+    record: bool | int = True,
+    callback: Callable[[xr.Dataset], object] | None = None,
+    every: float = 60.0,
+) -> xr.Dataset:
     """Let the agent learn in an environment.
 
     Ctrl-C stops after the current episode and returns those that finished, with
@@ -32,6 +45,14 @@ def run(agent: MOPS, env: gym.Env, episodes: int, progressbar: bool = True) -> x
     env : gymnasium.Env
     episodes : int
     progressbar : bool
+    record : bool or int
+        Measure the posterior at log-spaced episodes, which leaves the run itself as it is. True
+        takes as many draws as the run's length affords, and a number takes that many each time.
+    callback : callable, optional
+        Called between episodes with the Dataset so far, when the agent has been told exactly those.
+        It is not called after the last one.
+    every : float
+        The seconds from the end of one call of `callback` to the next.
 
     Returns
     -------
@@ -39,35 +60,64 @@ def run(agent: MOPS, env: gym.Env, episodes: int, progressbar: bool = True) -> x
         Over `episode`: `episode_return`, `steps`, and `model_value`, which is the drawn model's
         V_M. Where the true model is known, also `optimal_value`, the exact `regret` of pi_M in
         that episode, and the `executed_regret` of the policy as played, with its probe.
+        Over `checkpoint`: the measures that `mops_ppl.diagnostics` lists.
     """
     episodes = positive_integer(episodes, "episodes")
+    _check_options(record, callback, every)
     first, player = agent.n_episodes, Player(agent, env)
+    due: set[int] = set()
+    if record:
+        recorder = Recorder(agent, player.meter, episodes, None if record is True else int(record))
+        due = recorder.due
     rows: list[tuple[float, ...]] = []
+
+    def so_far(interrupted: bool) -> xr.Dataset:
+        names = COLUMNS if player.meter else COLUMNS[:3]
+        table = np.fromiter(chain.from_iterable(rows), float).reshape(-1, len(names)).T.copy()
+        variables = dict(zip(names, table, strict=True))
+        variables["steps"] = variables["steps"].astype(int)
+        attrs = {
+            "interrupted": int(interrupted),
+            "approximation": agent.model_class.approximation or "",
+        }
+        records = recorder.records if record else {}
+        return run_dataset(np.arange(first, first + len(rows)), variables, records, attrs)
+
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     bar = Progress(*columns, console=Console(stderr=True), disable=not progressbar)
     with _deferred_interrupt() as interrupted, bar:
-        task, shown = bar.add_task("Episodes", total=episodes), time.monotonic()
+        task = bar.add_task("Episodes", total=episodes)
+        shown = called = time.monotonic()
         try:
             while len(rows) < episodes and not interrupted.is_set():
                 episode, row = player.play()
+                if record and not rows:
+                    recorder.record_prior(episode)
                 agent.posterior.update(episode)
                 rows.append(row)
+                if first + len(rows) in due:
+                    recorder.record()
                 if progressbar and time.monotonic() - shown > 0.1:
                     bar.update(task, completed=len(rows))
                     shown = time.monotonic()
+                if callback and len(rows) < episodes and time.monotonic() - called >= every:
+                    callback(so_far(interrupted=False))
+                    called = time.monotonic()
         except KeyboardInterrupt:
             pass
         bar.update(task, completed=len(rows))
     if len(rows) < episodes:
         warnings.warn(f"Interrupted after {len(rows)} of {episodes} episodes.", stacklevel=2)
-    names = COLUMNS if player.meter else COLUMNS[:3]
-    table = np.reshape(rows, (len(rows), len(names))).T
-    result = xr.Dataset(
-        {name: ("episode", column) for name, column in zip(names, table, strict=True)},
-        coords={"episode": np.arange(first, first + len(rows))},
-        attrs={"interrupted": int(len(rows) < episodes)},
-    )
-    return result.assign(steps=result["steps"].astype(int))
+    return so_far(interrupted=len(rows) < episodes)
+
+
+def _check_options(record: Any, callback: Any, every: Any) -> None:
+    if not (isinstance(record, bool) or (isinstance(record, Integral) and int(record) >= 2)):
+        raise ValueError(f"record must be True, False, or 2 or more draws, not {record!r}.")
+    if not (callback is None or callable(callback)):
+        raise TypeError(f"callback must be a function of the Dataset so far, not {callback!r}.")
+    if not (isinstance(every, Real) and float(every) >= 0):
+        raise ValueError(f"every must be a number of seconds, 0 or more, not {every!r}.")
 
 
 @contextmanager

@@ -1,5 +1,28 @@
-"""Posterior draws as an ArviZ `DataTree`."""
+"""Posterior draws as an ArviZ `DataTree`.
 
-from mops_ppl.results.build import sample_posterior
+Always present
+    posterior
+        `value`, the class's parameters and the prior's other variables, with named dimensions.
+    sample_stats
+        The three potentials, `reward`, `transition` and `optimism`, and any statistics of NUTS.
+    observed_data, constant_data
+        Over `transition`, for the rows in the likelihood: `reward`, `next_state` and, if models say
+        when episodes end, `terminated`; and `episode`, `step`, `state`, `action` and any `context`.
+        A member of a finite set is given by its position, and "the episode ends" comes last.
+When a variable is too large to keep
+    posterior_summary
+        Its mean and sd, such as `P_mean` and `P_sd`. ``attrs["summarised"]`` says how to get more.
+On request
+    prior
+        The variables of `posterior`, drawn without data or optimism.
+    log_prior
+        One factor of the prior per variable. ``attrs["omitted"]`` names those without a density.
+    log_likelihood
+        `outcome`: log P_M(x' | x, a) + log N(r; R_M(x, a), 1 / (2 eta)) for each transition.
+    posterior_predictive
+        The variables of `observed_data`, drawn anew for each stored state and action.
+"""
 
-__all__ = ["sample_posterior"]
+from mops_ppl.results.build import Groups, sample_posterior
+
+__all__ = ["Groups", "sample_posterior"]

@@ -1,6 +1,7 @@
 """Whether the draws of a Markov chain can be trusted."""
 
 import warnings
+from collections.abc import Mapping
 
 import arviz as az
 import numpy as np
@@ -13,12 +14,11 @@ MAX_R_HAT = 1.05
 MIN_ESS = 200
 
 
-def find_problems(idata: xr.DataTree) -> list[str]:
+def find_problems(posterior: xr.Dataset, stats: xr.Dataset) -> list[str]:
     """Describe each failed check of R-hat, effective size and divergences.
 
     Only scalars and the potentials are checked: entries of a table may swap labels harmlessly.
     """
-    posterior, stats = idata["posterior"].dataset, idata["sample_stats"].dataset
     traces = {name: x.values for name, x in posterior.items() if x.ndim == 2}
     traces |= {f"the {name} term": stats[name].values for name in POTENTIALS[:2]}
     # A quantity that only varies by rounding has no meaningful ranks.
@@ -41,20 +41,25 @@ def find_problems(idata: xr.DataTree) -> list[str]:
     return problems
 
 
-def check_convergence(idata: xr.DataTree, sampler: Sampler) -> None:
-    """Store the failed checks in ``attrs["sampling_problems"]``, and warn once if there are any."""
-    problems = "" if sampler.independent else "; ".join(find_problems(idata))
-    idata.attrs["sampling_problems"] = problems
-    if not problems:
-        return
-    advice = "Ask for more draws, or lower optimism if it is far above the default."
+def describe_problems(groups: Mapping[str, xr.Dataset], sampler: Sampler) -> str:
+    """Return the failed checks of `posterior` and `sample_stats` as one line, empty if none."""
+    if sampler.independent:
+        return ""
+    return "; ".join(find_problems(groups["posterior"], groups["sample_stats"]))
+
+
+def advise(problems: str) -> str:
+    """Say what to do about failed checks."""
     if "diverged" in problems:
-        advice = (
+        return (
             "Divergences come from the prior's shape: keep Dirichlet concentrations above 0.05, "
             "and write hierarchies in non-centred form."
         )
-    warnings.warn(
-        f"The {sampler.name} sampler failed its checks: {problems}. {advice}",
-        SamplingWarning,
-        stacklevel=4,
-    )
+    return "Ask for more draws, or lower optimism if it is far above the default."
+
+
+def warn_of_problems(problems: str, sampler: Sampler) -> None:
+    """Warn the caller of `MOPS.sample_posterior` once, if any check failed."""
+    if problems:
+        message = f"The {sampler.name} sampler failed its checks: {problems}. {advise(problems)}"
+        warnings.warn(message, SamplingWarning, stacklevel=4)

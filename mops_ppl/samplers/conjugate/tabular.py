@@ -230,10 +230,19 @@ class _TabularDraw:
         _, values, actions = self._kernel.solve(self._particle, self._target)
         return TablePlan(actions, values.item(0, context))
 
-    def variables(self) -> dict[str, Any]:
+    def tables(self) -> tuple[Rows, np.ndarray]:
+        """Return views of the sparse rows and the flat mean rewards."""
+        rows, cells = self._particle.model
+        used = rows.start[-1]
+        return Rows(rows.start, rows.column[:used], rows.probability[:used]), cells.R
+
+    def variables(self, dense: bool = True) -> dict[str, Any]:
+        """Without `dense`, leave out `P` unless the prior's deterministics may need it."""
         family, (rows, cells) = self._kernel.family, self._particle.model
         model_class, shape = family.model_class, family.model_class.pair_shape
-        variables = {"P": expand(Rows(*rows[:3]), model_class.n_columns).reshape(*shape, -1)}
+        variables = {}
+        if dense or getattr(family.posterior.prior, "deterministics", None):
+            variables["P"] = expand(Rows(*rows[:3]), model_class.n_columns).reshape(*shape, -1)
         variables |= dict(zip(family.rows.names, rows.hyper, strict=False))
         if family.cells is None:
             variables |= self._reward_block()

@@ -1,0 +1,228 @@
+"""A plain answer: is it learning, has the posterior concentrated, can the sampler be trusted?
+
+Sizes are judged against a *scale* of the problem: the larger of the posterior mean of `value`, in
+absolute terms, and the sd of recent returns.
+"""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from mops_ppl.results.checks import advise
+
+Status = Literal["good", "bad", "unknown"]
+
+NARROW, NEGLIGIBLE = 0.1, 0.05  # shares of the scale
+CONTRACTED = 0.9
+# The optimism weight times its shift is the symmetric Kullback-Leibler divergence between the
+# posteriors with and without it. For a normal posterior, 9 is a shift of three sds.
+MAX_DIVERGENCE = 9.0
+FEWEST_EPISODES = 20
+
+
+class Finding(NamedTuple):
+    """The answer to one question.
+
+    Attributes
+    ----------
+    topic : {"learning", "concentration", "fit", "optimism", "sampler"}
+    question : str
+    status : {"good", "bad", "unknown"}
+    answer : str
+        With its evidence.
+    advice : str
+        What to do. Empty unless the status is "bad".
+    """
+
+    topic: str
+    question: str
+    status: Status
+    answer: str
+    advice: str = ""
+
+
+class Verdict(NamedTuple):
+    """What a stored result shows. ``str(verdict)`` is plain text.
+
+    Attributes
+    ----------
+    diagnosis : str
+        The first that applies of "misspecified", "too much optimism", "unreliable sampler",
+        "too few data" and "not learning", or else "healthy". Each can cause those after it.
+    headline : str
+    findings : tuple of Finding
+    """
+
+    diagnosis: str
+    headline: str
+    findings: tuple[Finding, ...]
+
+    def finding(self, topic: str) -> Finding:
+        """Return the finding on a topic."""
+        return {finding.topic: finding for finding in self.findings}[topic]
+
+    def __str__(self) -> str:
+        lines = [f"{f.question} {f.answer} {f.advice}".rstrip() for f in self.findings]
+        return "\n".join([self.headline, *(f"- {line}" for line in lines)])
+
+
+_QUESTIONS = {
+    "learning": "Is it learning?",
+    "concentration": "Has the posterior concentrated?",
+    "fit": "Does the class fit the data?",
+    "optimism": "Is optimism in proportion?",
+    "sampler": "Can the sampler be trusted?",
+}
+_DIAGNOSES = {
+    "fit": ("misspecified", "Misspecified: no plausible model of the class explains the data."),
+    "optimism": (
+        "too much optimism",
+        "Too much optimism: it keeps up models that the data refute.",
+    ),
+    "sampler": (
+        "unreliable sampler",
+        "Unreliable sampler: the draws may not follow the posterior.",
+    ),
+    "concentration": ("too few data", "Too few data: the posterior has not concentrated yet."),
+    "learning": ("not learning", "Not learning: the posterior is narrow, but play is still poor."),
+}
+_FIT_ADVICE = {
+    "step": "If the dynamics differ by step, give the class tables per step.",
+    "previous state": "If the state leaves out something that matters, add that to it.",
+    "episode": "If the environment changed during the run, learn from the later episodes alone.",
+}
+
+Answer = tuple[Status, str] | tuple[Status, str, str]
+
+
+def verdict(result: xr.DataTree) -> Verdict:
+    """Judge a result from `summarise`, fresh or read back from netCDF."""
+    if not (isinstance(result, xr.DataTree) and "concentration" in result.children):
+        raise TypeError("verdict needs the DataTree that mops_ppl.diagnostics.summarise returns.")
+    now = {str(name): float(x) for name, x in result["concentration"].dataset.items()}
+    scale = max(abs(now["value_mean"]), float(result.attrs["return_sd"]), 1e-12)
+    answers = {
+        "learning": _learning(result, now, scale),
+        "concentration": _concentration(result, now, scale),
+        "fit": _fit(result),
+        "optimism": _optimism(result, now, scale),
+        "sampler": _sampler(result),
+    }
+    findings = tuple(Finding(topic, _QUESTIONS[topic], *answers[topic]) for topic in _QUESTIONS)
+    for topic, (diagnosis, headline) in _DIAGNOSES.items():
+        if answers[topic][0] == "bad":
+            return Verdict(diagnosis, headline, findings)
+    return Verdict(
+        "healthy", "Healthy: the posterior has concentrated, and no check fails.", findings
+    )
+
+
+def _learning(result: xr.DataTree, now: dict[str, float], scale: float) -> Answer:
+    if "run" not in result.children:
+        return "unknown", "There is no run to judge."
+    run = result["run"].dataset
+    if (n := run.sizes["episode"]) < FEWEST_EPISODES:
+        return "unknown", f"{n} episodes are too few to show a trend."
+    known = "regret" in run and bool(np.isfinite(run["regret"]).all())
+    series = run["regret" if known else "episode_return"].values
+    early, late = series[: max(n // 20, 10)], series[-(n // 4) :]
+    error = math.sqrt(early.var(ddof=1) / len(early) + late.var(ddof=1) / len(late))
+    trend = (
+        f"went from {early.mean():.3g} in the first {len(early):,} episodes to {late.mean():.3g} "
+        f"in the last {len(late):,}."
+    )
+    if known:
+        best = max(abs(float(run["optimal_value"].mean())), float(result.attrs["return_sd"]))
+        fall = early.mean() - late.mean()
+        if late.mean() <= NEGLIGIBLE * best or fall > max(2 * error, early.mean() / 3):
+            return "good", f"Yes. Mean regret {trend}"
+        return "bad", f"Not visibly. Mean regret {trend}", _STALLED
+    if result.attrs["preset"] != "paper" and _is_narrow(now, scale):
+        slack = NEGLIGIBLE * scale + 2 * late.std(ddof=1) / math.sqrt(len(late))
+        if late.mean() >= now["value_mean"] - slack:
+            return "good", f"Yes, it earns what its posterior says is best. The mean return {trend}"
+    if late.mean() - early.mean() > 3 * error:
+        return "good", f"Yes. The mean return {trend}"
+    return "unknown", f"Regret is unknown, and there is no clear trend. The mean return {trend}"
+
+
+_STALLED = (
+    "Run more episodes. If the posterior is already narrow, the prior may rule out the better "
+    "policies: widen it, or raise optimism."
+)
+
+
+def _is_narrow(now: dict[str, float], scale: float) -> bool:
+    sd = now["value_sd"]
+    # A prior that was narrow to begin with has nothing to contract from.
+    learned = now["contraction"] >= CONTRACTED or sd <= 0.01 * scale
+    return learned and sd <= NARROW * scale and now.get("policy_gap", 0.0) <= NARROW * scale
+
+
+def _concentration(result: xr.DataTree, now: dict[str, float], scale: float) -> Answer:
+    evidence = (
+        f"Without optimism, value is {now['value_mean']:.3g}, with a 90% interval from "
+        f"{now['value_low']:.3g} to {now['value_high']:.3g}. Its sd is {now['value_sd']:.2g}, "
+        f"against {now['prior_sd']:.2g} under the prior."
+    )
+    if "policy_gap" in now:
+        evidence += f" One draw's policy loses {now['policy_gap']:.2g} in another draw."
+    if approximation := result.attrs["approximation"]:
+        evidence += f" Values are approximate: {approximation.rstrip('.')}."
+    if result.attrs["transitions"] and _is_narrow(now, scale):
+        return "good", f"Yes. {evidence}"
+    advice = "Gather more episodes, or put more of what you know into the prior or the class."
+    return "bad", f"Not yet. {evidence}", advice
+
+
+def _fit(result: xr.DataTree) -> Answer:
+    if "fit" not in result.children:
+        return "unknown", "There are no transitions to check."
+    fit: Any = result["fit"].dataset
+    scores, threshold = fit["score"].values, fit.attrs["threshold"]
+    if not (scores > threshold).any():
+        return "good", (
+            f"Nothing shows otherwise: the worst of {len(scores)} checks scores "
+            f"{scores.max():z.1f}, and the alarm is at {threshold:g}."
+        )
+    # A misfit by state and action also shows in every finer grouping, which then adds nothing.
+    checks = fit["check"].values.tolist()
+    simple = np.array([str(check).endswith("by state and action") for check in checks])
+    worst = int(np.argmax(np.where(simple, 2, 1) * scores * (scores > threshold)))
+    what, grouping = str(checks[worst]).split(" by ")
+    answer = (
+        f"No. The {what}, grouped by {grouping}, differ from the posterior's predictions: the "
+        f"score is {scores[worst]:.0f} and the alarm is at {threshold:g}. The worst place is "
+        f"{fit['where'].values[worst]}."
+    )
+    advice = "Widen the class or the prior, and until then do not trust its intervals."
+    return "bad", answer, f"{_FIT_ADVICE.get(grouping, '')} {advice}".lstrip()
+
+
+def _optimism(result: xr.DataTree, now: dict[str, float], scale: float) -> Answer:
+    if not result.attrs["includes_optimism"]:
+        return "good", "It is left out here."
+    shift, error = now["optimism_shift"], now["optimism_shift_se"]
+    evidence = f"It moves value by {shift:+.2g}" + (f" (± {error:.1g})" if error else "")
+    cost, sure = max(now.get("optimism_cost", 0.0), 0.0), shift - 2 * error
+    if "optimism_cost" in now:
+        evidence += f", and its policies give up {cost:.2g} an episode in models drawn without it"
+    refuted = result.attrs["optimism_weight"] * sure > MAX_DIVERGENCE
+    if refuted and max(sure, cost) > NEGLIGIBLE * scale:
+        advice = "Lower optimism, or let it shrink like 1 / sqrt(episodes), as the default does."
+        return "bad", f"No. {evidence}.", advice
+    return "good", f"Yes. {evidence}."
+
+
+def _sampler(result: xr.DataTree) -> Answer:
+    if problems := result.attrs["sampling_problems"]:
+        return "bad", f"No: {problems}.", advise(problems)
+    if "models" in result.children:
+        return "good", "Yes. The weights are exact."
+    chains, draws = result["posterior"]["value"].shape
+    if draws < 8:
+        return "unknown", f"{draws} draws a chain are too few to check."
+    checks = "R-hat and effective size" if chains > 1 else "effective size"
+    return "good", f"Yes. {chains} x {draws} draws pass the checks of {checks}, and none diverged."

@@ -1,0 +1,137 @@
+"""One drawn model, with the same few questions for every class and sampler."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mops_ppl.classes.base import ModelClass
+from mops_ppl.classes.finite_state import FiniteStateClass
+from mops_ppl.history import Episodes
+from mops_ppl.planning.induction import Rows, compress
+from mops_ppl.samplers import Draw
+
+
+class Tables(NamedTuple):
+    """A model with finitely many states and actions, in the planner's sparse layout.
+
+    Attributes
+    ----------
+    rows : Rows
+        One per ([step,] state, action). Column `n_states` means that the episode ends.
+    R : ndarray, shape (row,)
+        Mean rewards. They and `rows` may each be shared by all steps or given per step.
+    """
+
+    rows: Rows
+    R: np.ndarray
+    n_states: int
+    n_actions: int
+
+    @classmethod
+    def from_dense(cls, P: ArrayLike, R: ArrayLike) -> "Tables":
+        """Take P of shape ([step,] state, action, next_state) and R of ([step,] state, action)."""
+        P, R = np.array(P, dtype=float, order="C"), np.array(R, dtype=float, order="C")
+        if not (
+            P.ndim in (3, 4)
+            and R.ndim in (2, 3)
+            and P.shape[-3:-1] == R.shape[-2:]
+            and P.shape[-1] - P.shape[-3] in (0, 1)
+        ):
+            raise ValueError(
+                "P must have shape ([step,] state, action, next_state) and R shape "
+                f"([step,] state, action), not {P.shape} and {R.shape}."
+            )
+        return cls(compress(P.reshape(-1, P.shape[-1])), R.ravel(), *R.shape[-2:])
+
+    def copy(self) -> "Tables":
+        """Return tables that own their memory."""
+        start, column, probability = self.rows
+        return Tables(
+            Rows(start.copy(), column.copy(), probability.copy()), self.R.copy(), *self[2:]
+        )
+
+
+def has_tables(model_class: ModelClass) -> bool:
+    """Whether each model of the class is one pair of tables, whatever the context."""
+    return isinstance(model_class, FiniteStateClass) and model_class.contexts is model_class.states
+
+
+def pair_index(episodes: Episodes, shape: tuple[int, ...]) -> np.ndarray:
+    """Return each transition's place in a flattened table of shape ([step,] state, action)."""
+    codes = (episodes.step, episodes.state, episodes.action)
+    return np.ravel_multi_index(codes[-len(shape) :], shape)
+
+
+class Drawn:
+    """A sampler's draw. It borrows the draw's memory, so use it before the next one.
+
+    Attributes
+    ----------
+    sparse : bool
+        Whether the sampler holds `P` as sparse rows. They are then never expanded here, and
+        `variables` may lack `P`.
+    """
+
+    def __init__(self, draw: Draw, model_class: ModelClass) -> None:
+        self.draw: Any = draw
+        self.model_class: Any = model_class
+        self.sparse = hasattr(draw, "tables")
+
+    @cached_property
+    def variables(self) -> dict[str, Any]:
+        """The class's parameters and the prior's other variables."""
+        return self.draw.variables(dense=False) if self.sparse else self.draw.variables()
+
+    @property
+    def tables(self) -> Tables:
+        """The model's tables, for a class that `has_tables`."""
+        model_class = self.model_class
+        if self.sparse:
+            rows, R = self.draw.tables()
+            return Tables(rows, R, model_class.n_states, model_class.n_actions)
+        return Tables.from_dense(*model_class.evaluate(self.variables))
+
+    def predict(self, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+        """Return `ModelClass.predict`."""
+        if not self.sparse:
+            return self.model_class.predict(self.variables, episodes)
+        (rows, R), row = self.draw.tables(), pair_index(episodes, self.model_class.pair_shape)
+        return R[row], _log_probabilities(rows, row, self.model_class.outcomes(episodes))
+
+    def simulate(
+        self, episodes: Episodes, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return `ModelClass.simulate`."""
+        if not self.sparse:
+            return self.model_class.simulate(self.variables, episodes, rng)
+        row = pair_index(episodes, self.model_class.pair_shape)
+        column = _choose(self.draw.tables()[0], row, rng.random(len(row)))
+        ended = column == self.model_class.n_states
+        return np.where(ended, episodes.state, column), ended
+
+
+@numba.njit(cache=True)
+def _log_probabilities(rows: Rows, row: np.ndarray, column: np.ndarray) -> np.ndarray:
+    logs = np.full(len(row), -np.inf)
+    for n in range(len(row)):
+        for i in range(rows.start[row[n]], rows.start[row[n] + 1]):
+            if rows.column[i] == column[n]:
+                # A listed entry is positive, even where a tempered draw has underflowed.
+                logs[n] = np.log(max(rows.probability[i], 5e-324))
+                break
+    return logs
+
+
+@numba.njit(cache=True)
+def _choose(rows: Rows, row: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    chosen = np.empty(len(row), np.int64)
+    for n in range(len(row)):
+        level = levels[n]
+        for i in range(rows.start[row[n]], rows.start[row[n] + 1]):
+            chosen[n], level = rows.column[i], level - rows.probability[i]
+            if level < 0:
+                break
+    return chosen

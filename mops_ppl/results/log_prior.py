@@ -1,0 +1,62 @@
+"""The log-density of the prior at each draw, factor by factor."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pytensor
+from pytensor.graph.traversal import explicit_graph_inputs
+
+from mops_ppl.posterior import POTENTIALS, Posterior
+
+OMITTED = (
+    "These factors have no density at the stored draws, because a variable that they need is "
+    "integrated out, not kept, or at the edge of its support: {}. The other factors are exact, so "
+    "power-scaling them is too; it leaves the omitted conditional priors as they are."
+)
+
+
+def log_prior(
+    posterior: Posterior, draws: Mapping[str, np.ndarray]
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Evaluate each variable's density given its parents, and the prior's own potentials.
+
+    Densities are over the variables as reported, with no Jacobian of a sampler's transform.
+
+    Parameters
+    ----------
+    posterior : Posterior
+    draws : mapping of str to ndarray, shape (chain, draw, ...)
+
+    Returns
+    -------
+    factors : dict of str to ndarray, shape (chain, draw)
+        Each is summed over its entries.
+    omitted : list of str
+        The factors that need a variable that is not in `draws`, or that are not finite at them.
+    """
+    model = posterior.build_model()
+    for variable in model.free_RVs:
+        model.rvs_to_transforms[variable] = None
+        model.rvs_to_values[variable] = variable.type(variable.name)
+    terms = [v for v in model.basic_RVs + model.potentials if v.name not in POTENTIALS]
+    known = [model.rvs_to_values[v] for v in model.free_RVs if v.name in draws]
+    hidden = {model.rvs_to_values[v] for v in model.free_RVs if v.name not in draws}
+    graphs = {
+        term.name: logp.sum()
+        for term, logp in zip(terms, model.logp(terms, sum=False), strict=True)
+        if hidden.isdisjoint(explicit_graph_inputs([logp]))
+    }
+    # Interpreting the graph takes less time than compiling it would.
+    function = pytensor.function(
+        known,
+        list(graphs.values()),
+        mode="FAST_COMPILE",
+        on_unused_input="ignore",
+        allow_input_downcast=True,
+    )
+    size = draws["value"].shape
+    with np.errstate(all="ignore"):
+        values = [function(*(draws[v.name][index] for v in known)) for index in np.ndindex(size)]
+    table = np.array(values, dtype=float).T.reshape(len(graphs), *size)
+    factors = {name: x for name, x in zip(graphs, table, strict=True) if np.isfinite(x).all()}
+    return factors, [term.name for term in terms if term.name not in factors]
