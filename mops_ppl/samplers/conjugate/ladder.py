@@ -176,7 +176,7 @@ class Ladder:
         if target.weight:
             value = kernel.value(proposal, target)
             if move.share == 1 and not move.stiffness:
-                self._track(value)
+                self._track(value, target.weight)
             weight = target.weight * (rung + 1) / len(self._rungs)
             if not self._accepts(weight * (value - kernel.value(particle, target))):
                 return
@@ -191,12 +191,14 @@ class Ladder:
             return Move(0.5 * (2 + 4 * tilt**2) ** -size, 0.0, False)
         return Move(1.0, (2 + 4 * tilt**2) ** size - 1, False)
 
-    def _track(self, value: float) -> None:
+    def _track(self, value: float, weight: float) -> None:
         # A mean absolute difference with a long memory: one lucky proposal must not change the
         # effort, or the chain would leave a rare mode sooner than it should.
         if not math.isnan(self._last_value):
             self._n_spread += 1
             sd = abs(value - self._last_value) * math.sqrt(math.pi) / 2
+            # Values can be unbounded below, and a hopeless proposal is only one rejection.
+            sd = min(sd, 2 * MAX_TILT / weight)
             self._spread += (sd - self._spread) / min(self._n_spread, 50)
         self._last_value = value
 
