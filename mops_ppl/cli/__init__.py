@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-COMMANDS: list[str] = ["sweep", "serve"]
+COMMANDS: list[str] = ["run", "fit", "report", "sweep", "serve"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

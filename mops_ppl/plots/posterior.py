@@ -11,6 +11,8 @@ from mops_ppl.posterior import POTENTIALS
 COLOURS = {"with optimism": style.BLUE, "without optimism": style.ORANGE, "prior": "#bbbbbb"}
 MAX_BARS = 10
 
+Sample = tuple[np.ndarray, np.ndarray]  # values, and weights that sum to 1
+
 
 def value(result: reading.Run, *, figure: Figure | None = None) -> Figure:
     """Plot `value` against V*: its interval during the run, and its final distribution.
@@ -23,18 +25,26 @@ def value(result: reading.Run, *, figure: Figure | None = None) -> Figure:
     figure : Figure, optional
         An empty figure to draw in, such as ``plt.figure(layout="constrained")``.
     """
-    run, samples = reading.checkpoints(result), _samples(result)
+    run, samples = reading.checkpoints(result), value_samples(result)
     if not (count := (run is not None) + bool(samples)):
         raise ValueError("This plot needs posterior draws, or the checkpoints of mops.run.")
     axes = style.panels(figure, count, count, 3.3)
     if run is not None:
         progress.value_over_time(axes[0], run)
     if samples:
-        values = {label: draws["value"].values.ravel() for label, draws in samples.items()}
-        if run is None and (prior := reading.group(result, "prior")) is not None:
-            values["prior"] = prior["value"].values.ravel()
-        _histograms(axes[-1], values, true_value(result))
+        # The prior is often a hundred times as wide, and would leave the posterior one bin.
+        final = {label: sample for label, sample in samples.items() if label != "prior"}
+        _histograms(axes[-1], final, true_value(result))
     return style.figure_of(axes[0])
+
+
+def value_samples(result: reading.Run) -> dict[str, Sample]:
+    """Return `value` with optimism, without it and under the prior, where the result has them."""
+    if (models := reading.group(result, "models")) is not None:
+        return {label: (models["value"].values, p) for label, p in _weights(result, models).items()}
+    groups = {**_samples(result), "prior": reading.group(result, "prior")}
+    found = {label: x["value"].values.ravel() for label, x in groups.items() if x is not None}
+    return {label: (x, np.full(len(x), 1 / len(x))) for label, x in found.items()}
 
 
 def true_value(result: reading.Run) -> float | None:
@@ -59,10 +69,10 @@ def weights(result: reading.Run, *, figure: Figure | None = None) -> Figure:
         progress.weights_over_time(axes[0], run, 7)
     if models is not None:
         shown, ax = _leading(models), axes[-1]
-        names = ("probability", "probability_without_optimism", "prior_probability")
-        for offset, name, (label, colour) in zip((-1, 0, 1), names, COLOURS.items(), strict=True):
-            rows = np.arange(shown.sizes["model"]) + 0.27 * offset
-            ax.barh(rows, shown[name], 0.27, color=colour, label=label)
+        bars = _weights(result, shown)
+        for place, (label, probability) in enumerate(bars.items()):
+            rows = np.arange(len(probability)) + 0.27 * (place - (len(bars) - 1) / 2)
+            ax.barh(rows, probability, 0.27, color=COLOURS[label], label=label)
         _name_models(ax, shown)
         style.describe(ax, "Final weights", "probability", "model")
         style.legend_on_top(ax)
@@ -102,18 +112,26 @@ def _samples(result: reading.Run) -> dict[str, xr.Dataset]:
     return {label: draws for label, draws in reversed(samples.items()) if draws is not None}
 
 
-def _histograms(ax: Axes, values: dict[str, np.ndarray], truth: float | None) -> None:
+def _weights(result: reading.Run, models: xr.Dataset) -> dict[str, np.ndarray]:
+    names = {"without optimism": "probability_without_optimism", "prior": "prior_probability"}
+    if reading.includes_optimism(result):
+        names = {"with optimism": "probability", **names}
+    return {label: models[name].values for label, name in names.items()}
+
+
+def _histograms(ax: Axes, samples: dict[str, Sample], truth: float | None) -> None:
     # Heavy tails, as of a controller that is nearly unstable, would squeeze the rest into one bin.
-    ends = [np.quantile(x, [0.005, 0.995], method="nearest") for x in values.values()]
+    tails = (0.005, 0.995)
+    ends = [np.quantile(x, tails, weights=p, method="inverted_cdf") for x, p in samples.values()]
     low, high = np.min(ends), np.max(ends)
     pad = 0.03 * (high - low) if high - low > 1e-9 * abs(high) else 0.05 * (abs(high) or 1)
     edges = np.linspace(low - pad, high + pad, 32)
-    for label, x in values.items():
-        share = np.histogram(x, edges)[0] / len(x)
+    for label, (x, p) in samples.items():
+        share = np.histogram(x, edges, weights=p)[0]
         ax.stairs(share, edges, fill=True, color=COLOURS[label], alpha=0.55, label=label)
     if truth is not None:
         ax.axvline(truth, ls="--", color=style.RED, label="true V*")
-    style.describe(ax, "Final posterior of value", "value", "share of draws")
+    style.describe(ax, "Final posterior of value", "value", "probability")
     style.legend_on_top(ax)
 
 

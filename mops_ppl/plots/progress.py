@@ -126,7 +126,8 @@ def value_over_time(ax: Axes, run: xr.Dataset) -> None:
     x = run["checkpoint"].values
     band = run["value_low"].values, run["value_high"].values
     ax.fill_between(x, *band, color=style.BLUE, alpha=0.2, lw=0, label="90% interval")
-    ax.plot(x, run["value_mean"], ".-", ms=4, color=style.BLUE, label="mean")
+    label = "mean, with optimism" if run["tilt"].any() else "mean"
+    ax.plot(x, run["value_mean"], ".-", ms=4, color=style.BLUE, label=label)
     if "true_value" in run:
         ax.plot(x, run["true_value"], "--", color=style.RED, label="true V*")
     style.episode_axis(ax, int(x.max()))
