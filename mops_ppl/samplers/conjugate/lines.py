@@ -269,7 +269,8 @@ def _factor(change: float, design: np.ndarray, level: np.ndarray, c: int, y: np.
 @numba.njit(inline="always")
 def _add_outer(matrix: np.ndarray, vector: np.ndarray, weight: float) -> None:
     for i in range(len(vector)):
-        if (scaled := weight * vector[i]) != 0:
+        scaled = weight * vector[i]
+        if scaled != 0:
             for j in range(len(vector)):
                 matrix[i, j] += scaled * vector[j]
 
@@ -278,13 +279,12 @@ def _add_outer(matrix: np.ndarray, vector: np.ndarray, weight: float) -> None:
 def _sort(group: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the forms in group order, and where each group begins."""
     first, order = np.zeros(n_groups + 2, np.int64), np.zeros(len(group), np.int64)
-    for g in group:
-        if g >= 0:
-            first[g + 2] += 1
+    for form in range(len(group)):
+        first[group[form] + 2] += group[form] >= 0
     for g in range(n_groups):
         first[g + 2] += first[g + 1]
     for form in range(len(group)):
-        if (g := group[form]) >= 0:
-            order[first[g + 1]] = form
-            first[g + 1] += 1
+        if group[form] >= 0:
+            order[first[group[form] + 1]] = form
+            first[group[form] + 1] += 1
     return order, first
