@@ -5,6 +5,8 @@ from . import testing as testing
 from . import theory as theory
 from .agent import MOPS as MOPS
 from .classes.base import ModelClass as ModelClass
+from .classes.contextual import Contextual as Contextual
+from .classes.factored import Factored as Factored
 from .classes.finite import Finite as Finite
 from .classes.finite_state import FiniteStateClass as FiniteStateClass
 from .classes.knr import KNR as KNR

@@ -14,3 +14,5 @@ register(
     "mops_ppl.envs.linear_quadratic:LinearQuadratic",
     max_episode_steps=20,
 )
+register("mops_ppl/SysAdmin-v0", "mops_ppl.envs.sysadmin:SysAdmin")
+register("mops_ppl/Clinic-v0", "mops_ppl.envs.clinic:Clinic")

@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from mops_ppl.classes.contextual import Contextual
+from mops_ppl.classes.factored import Factored
 from mops_ppl.classes.knr import KNR
 from mops_ppl.classes.linear_mdp import LinearMDP
 from mops_ppl.classes.linear_mixture import LinearMixture
@@ -14,6 +16,8 @@ from mops_ppl.classes.lqr import LQR
 from mops_ppl.classes.tabular import Tabular
 from mops_ppl.posterior import Posterior, Target
 from mops_ppl.samplers.base import Declined, Draw, Sampler
+from mops_ppl.samplers.conjugate.contextual import ContextualFamily
+from mops_ppl.samplers.conjugate.factored import FactoredFamily
 from mops_ppl.samplers.conjugate.gaussian import GaussianFamily
 from mops_ppl.samplers.conjugate.ladder import Kernel, Ladder
 from mops_ppl.samplers.conjugate.linear import LinearFamily
@@ -46,6 +50,8 @@ class Family(Protocol):
 # the density.
 FAMILIES: dict[type, Callable[[Posterior], Family]] = {
     Tabular: TabularFamily,
+    Factored: FactoredFamily,
+    Contextual: ContextualFamily,
     LQR: GaussianFamily,
     KNR: GaussianFamily,
     LinearMixture: LinearFamily,
