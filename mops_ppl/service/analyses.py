@@ -26,7 +26,7 @@ _replicas: dict[int, Replica] = {}
 
 
 class Source(NamedTuple):
-    """All that it takes to rebuild a study. `model` is packed, as the file may since have changed."""
+    """What it takes to rebuild a study. `model` is packed, as its file may have changed."""
 
     database: str
     record: Record
@@ -66,14 +66,13 @@ def summary(agent: MOPS, var_names: list[str], **sampling: Any) -> dict[str, Any
         target = agent.posterior.target
         target = target if sampling["optimism"] else target._replace(weight=0.0)
         probabilities = agent.sampler.probabilities(target).tolist()
+    notes = idata.attrs["sampling_problems"], idata.attrs["approximation"]
     table = az.summary(drawn[names], round_to="none")
     return {
         "episodes": agent.n_episodes,
         "optimism": sampling["optimism"],
         "sampler": repr(agent.sampler),
-        "warnings": [
-            note for k in ("sampling_problems", "approximation") if (note := idata.attrs[k])
-        ],
+        "warnings": [note for note in notes if note],
         "summary": table.to_dict("index"),
         "probabilities": probabilities,
     }

@@ -132,7 +132,7 @@ def _add_studies(app: FastAPI, studies: Studies) -> None:
     async def list_episodes(
         name: Name, start: Annotated[int, Query(ge=0, le=10**15)] = 0
     ) -> Response:
-        """List one page of what was told, in order, from batch `start`. An empty page is the end."""
+        """List a page of what was told, in order, from batch `start`. An empty one is the end."""
         page, size = [], 0
         batches = studies.store.batches(studies.record(name).id, start)
         for batch, transitions in itertools.islice(batches, limits.PAGE):
@@ -177,7 +177,7 @@ def _add_analyses(app: FastAPI, studies: Studies, analyst: Analyst) -> None:
         tags=["posterior"],
     )
     async def report(
-        name: Name, request: Request, options: Annotated[schemas.Sampling, Query()]
+        name: Name, request: Request, options: Annotated[schemas.Reporting, Query()]
     ) -> Response:
         """Return the report, as one HTML page."""
         page = await analyse(analyses.page, name, request, **dict(options))

@@ -52,7 +52,7 @@ class Replica:
         self.study, self.agent, self.position = study, agent, 0
 
     def tell(self, transitions: str) -> None:
-        """Tell the next batch, from its JSON, so that a replay does just what the first time did."""
+        """Tell the next batch, from its JSON, so that a replay does what the first time did."""
         table = from_json(transitions)
         if len(set(lengths := [len(column) for column in table.values()])) > 1:
             raise ValueError(

@@ -127,6 +127,16 @@ class Summarising(Sampling):
     var_names: list[str] = Field([], description="By default every scalar variable.")
 
 
+class Reporting(BaseModel):
+    """The arguments of `diagnostics.summarise`. By default, the draws suit the class's size."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    draws: int | None = Field(None, ge=1, le=limits.DRAWS)
+    chains: int | None = Field(None, ge=1, le=limits.CHAINS)
+    optimism: bool = True
+
+
 class Catalogue(BaseModel):
     """What a study can be made from."""
 

@@ -79,7 +79,7 @@ def _play(cell: Cell) -> dict[str, np.ndarray]:
     source, model_class, prior, settings = map(unpack, cell[:4])
     agent = MOPS(model_class, prior, **settings, seed=cell.seed)
     with source if isinstance(source, gym.Env) else source(cell.seed) as env:
-        result = run(agent, env, cell.episodes, progressbar=False)
+        result = run(agent, env, cell.episodes, progressbar=False, record=False)
     if result.attrs["interrupted"]:
         raise InterruptedError(f"stopped after {result.sizes['episode']} episodes")
     return {str(name): x.values for name, x in result.data_vars.items() if x.dims == ("episode",)}

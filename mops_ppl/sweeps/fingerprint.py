@@ -179,7 +179,7 @@ def _reduced(value: Any) -> list[Any]:
     reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
     reduced = reducer(value) if reducer else value.__reduce_ex__(4)
     if isinstance(reduced, str):
-        return [reduced, getattr(value, "__module__", None), getattr(value, "__wrapped__", None)]
+        return [reduced, getattr(value, "__wrapped__", None) or getattr(value, "__module__", None)]
     build, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
     if isinstance(state, dict):
         dropped = _REPLACED if isinstance(value, gym.Env) else ()
