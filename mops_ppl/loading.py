@@ -125,7 +125,9 @@ def _require_same(name: str, found: str | None) -> None:
 def _class_difference(saved: Description, model_class: ModelClass) -> str | None:
     if not isinstance(model_class, ModelClass):
         raise TypeError(f"model_class must be a model class, not {type(model_class).__name__}.")
-    return difference(_comparable(*saved), _comparable(*storage.describe_class(model_class)))
+    before, now = _comparable(*saved), _comparable(*storage.describe_class(model_class))
+    # A later release may give a class more arguments.
+    return difference(before, {name: x for name, x in now.items() if name in before})
 
 
 def _comparable(tree: Any, arrays: dict[str, np.ndarray]) -> Any:

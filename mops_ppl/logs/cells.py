@@ -3,7 +3,7 @@
 A column is a Series of text, named after the column and indexed by the rows of the file.
 """
 
-import warnings
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +13,8 @@ import pandas as pd
 # Spreadsheets that write semicolons also translate their truth values.
 _TRUE = ("1", "true", "t", "yes", "y", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
 _FALSE = ("0", "false", "f", "no", "n", "falsch", "faux", "falso", "onwaar")
-_MISSING = ("na", "n/a", "nan", "null", "none", "<na>", "-", "?")
+# Not "none", which beside numbers may be a dose.
+_MISSING = ("na", "n/a", "nan", "null", "<na>", "-", "?")
 _SPREADSHEET_ERROR = r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL)!|NAME\?)"
 _SPACERS = " \u00a0\u202f'\u2019"
 _OTHER = {".": ",", ",": "."}
@@ -44,8 +45,8 @@ def decimal_mark(rewards: pd.Series, delimiter: str | None) -> str:
     reads = {mark: cells.str.fullmatch(_number(mark)) for mark in _OTHER}
     shows = {mark: reads[mark] & ~reads[_OTHER[mark]] for mark in _OTHER}
     shown = sorted((mark for mark in shows if shows[mark].any()), key=lambda m: shows[m].idxmax())
-    # A point needs no proof where commas separate the cells, or in a typed file.
-    mark = shown[0] if shown else "." if delimiter in (",", None) else ""
+    # A point needs no proof where commas separate the cells.
+    mark = shown[0] if shown else "." if delimiter == "," else ""
     if len(shown) == 2:
         first = shows[mark].idxmax()
         reason = f"has another decimal mark than {rewards[first]!r} in row {first}. Use one."
@@ -103,19 +104,18 @@ def labels(columns: Sequence[pd.Series], mark: str) -> list[pd.Series]:
     """
     every = pd.concat([column.drop_duplicates() for column in columns]).drop_duplicates()
     lower, signed = every.str.lower(), _signed(every)
-    missing = lower.isin(_MISSING)
-    whole = signed.str.fullmatch(rf"[+-]?(0|[1-9][0-9]{{0,17}})([.{mark}](0|00|0000+))?")
-    if whole.any() and (whole | missing).all():
-        # "none" beside numbers may be a dose, but the other words only ever stand for a gap.
-        gaps = every[missing & (lower != "none")]
+    fraction = rf"[{mark}](0|00|0000+)|\.0"
+    digits = rf"0|[1-9][0-9]{{0,17}}|{_grouped(mark, '{1,5}')}"
+    whole = signed.str.fullmatch(rf"[+-]?({digits})({fraction})?")
+    if whole.any() and (whole | lower.isin(_MISSING)).all():
         for column in columns:
-            refuse(
-                column.isin(gaps), column, "marks a missing value. Fill it in, or remove the row."
-            )
+            reason = "marks a missing value. Fill it in, or remove the row."
+            refuse(column.isin(every[~whole]), column, reason)
 
     def read(distinct: pd.Series) -> pd.Series:
         if whole.all():
-            return _signed(distinct).str.replace(r"^\+|[.,]0+$", "", regex=True).astype(np.int64)
+            bare = _signed(distinct).str.replace(rf"({fraction})$", "", regex=True)
+            return bare.str.replace(r"[^-0-9]", "", regex=True).astype(np.int64)
         if lower.isin(("true", "false")).all():
             return distinct.str.capitalize()
         if signed.str.fullmatch(rf"-?[0-9]+([{mark}][0-9]+)?").all():
@@ -123,14 +123,22 @@ def labels(columns: Sequence[pd.Series], mark: str) -> list[pd.Series]:
             return _signed(distinct).str.replace(mark, ".").str.replace(r"\.0$", "", regex=True)
         return distinct.str.normalize("NFC")
 
-    twins = every[lower.duplicated(keep=False) & ~lower.isin(("true", "false"))]
-    if len(twins):
-        pair = twins[twins.str.lower() == twins.iloc[0].lower()].tolist()
-        warnings.warn(
-            f"The {columns[0].name} labels {pair} differ only in letter case. They are kept apart.",
-            stacklevel=2,
-        )
     return [_by_distinct(column, read) for column in columns]
+
+
+def refuse_near_twins(columns: Sequence[pd.Series]) -> None:
+    """Refuse labels that differ as a slip of the hand would, which would add a state or action."""
+    counts = pd.concat(columns).value_counts()
+    usual: dict[str, str] = {}
+    for label in counts.index if counts.index.dtype == "str" else ():
+        key = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
+        if usual.setdefault(key, label) != label:
+            reason = (
+                f"may be a misspelling of {usual[key]!r}. Spell them alike, or if they are two "
+                "labels, give exact_labels=True or --exact-labels."
+            )
+            for column in columns:
+                refuse(column == label, column, reason)
 
 
 def _by_distinct(column: pd.Series, read: Callable[[pd.Series], pd.Series]) -> pd.Series:
@@ -145,5 +153,9 @@ def _signed(column: pd.Series) -> pd.Series:
 
 
 def _number(mark: str) -> str:
-    whole = rf"([0-9]+|[1-9][0-9]{{0,2}}([{_OTHER[mark]}{_SPACERS}][0-9]{{3}})+)"
+    whole = rf"([0-9]+|{_grouped(mark, '+')})"
     return rf"[+-]?({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]+)?"
+
+
+def _grouped(mark: str, repeats: str) -> str:
+    return rf"[1-9][0-9]{{0,2}}([{_OTHER[mark]}{_SPACERS}][0-9]{{3}}){repeats}"

@@ -23,10 +23,11 @@ _NAMES = {name.replace("_", ""): name for name in REQUIRED + OPTIONAL}
 
 
 class Cells(NamedTuple):
-    """The known columns of a file, indexed by row, and its delimiter if it is text."""
+    """The known columns of a file, indexed by row, with its delimiter or known decimal mark."""
 
     columns: pd.DataFrame
     delimiter: str | None
+    decimal: str | None = None
 
 
 def read_cells(path: Path, encoding: str) -> Cells:
@@ -60,7 +61,10 @@ def _read_parquet(path: Path) -> Cells:
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"The file is cut short, or is not Parquet: {error}") from None
     columns = {name: _from_arrow(table[header[place]]) for name, place in places.items()}
-    return Cells(pd.DataFrame(columns).set_axis(pd.RangeIndex(1, len(table) + 1)), None)
+    frame = pd.DataFrame(columns).set_axis(pd.RangeIndex(1, len(table) + 1))
+    kind = table[header[places["reward"]]].type
+    typed = pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+    return Cells(frame[(frame != "").any(axis=1)], None, "." if typed else None)
 
 
 def _from_arrow(column: pa.ChunkedArray) -> pd.Series:

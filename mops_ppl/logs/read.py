@@ -12,7 +12,11 @@ ENCODING = "utf-8-sig"
 
 
 def read_log(
-    path: str | os.PathLike[str], *, decimal: str | None = None, encoding: str = ENCODING
+    path: str | os.PathLike[str],
+    *,
+    decimal: str | None = None,
+    encoding: str = ENCODING,
+    exact_labels: bool = False,
 ) -> pd.DataFrame:
     """Read a CSV or Parquet file of transitions into a table for `MOPS.tell`.
 
@@ -26,6 +30,9 @@ def read_log(
         The decimal mark. It is only needed when the rewards leave it open, as "1.234" can.
     encoding : str
         Of a CSV file. The default is UTF-8, with or without a byte-order mark.
+    exact_labels : bool
+        Accept labels such as "Aa" and "aa" side by side. By default one is refused as a likely
+        misspelling of the other.
 
     Returns
     -------
@@ -37,17 +44,17 @@ def read_log(
     ValueError
         Naming the row and column. Rows count from 1, as a spreadsheet shows them.
     """
-    return read_numbered(path, decimal, encoding).reset_index(drop=True)
+    return read_numbered(path, decimal, encoding, exact_labels).reset_index(drop=True)
 
 
 def read_numbered(
-    path: str | os.PathLike[str], decimal: str | None = None, encoding: str = ENCODING
+    path: str | os.PathLike[str], decimal: str | None, encoding: str, exact_labels: bool
 ) -> pd.DataFrame:
     """Return the table of `read_log`, indexed by the rows of the file."""
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
     try:
-        table = _interpret(read_cells(Path(path), encoding), decimal)
+        table = _interpret(read_cells(Path(path), encoding), decimal, exact_labels)
         # The order of episodes reaches the posterior through rounding, so the file's must not.
         table = table.sort_values(["episode", "step"], kind="stable")
         _check_episodes(table)
@@ -56,14 +63,11 @@ def read_numbered(
     return table
 
 
-def _interpret(found: Cells, decimal: str | None) -> pd.DataFrame:
-    filled = pd.DataFrame({name: x.str.strip() != "" for name, x in found.columns.items()})
-    # Parquet's empty rows are rows of nulls. In text, a row with anything in it is meant as data.
-    raw = found.columns if found.delimiter else found.columns[filled.any(axis=1)]
-    if raw.empty:
+def _interpret(found: Cells, decimal: str | None, exact_labels: bool) -> pd.DataFrame:
+    if found.columns.empty:
         raise ValueError("The file has a header, but no transitions.")
-    text = {name: cells.tidy(column) for name, column in raw.items()}
-    mark = decimal or cells.decimal_mark(text["reward"], found.delimiter)
+    text = {name: cells.tidy(column) for name, column in found.columns.items()}
+    mark = found.decimal or decimal or cells.decimal_mark(text["reward"], found.delimiter)
     table = {"step": cells.steps(text["step"], mark), "reward": cells.numbers(text["reward"], mark)}
     table |= {name: cells.flags(text[name]) for name in ("terminated", "keep") if name in text}
     kinds = [["episode"], ["action"], ["state", "next_state"]]
@@ -73,6 +77,8 @@ def _interpret(found: Cells, decimal: str | None) -> pd.DataFrame:
         kinds.append(["context"])
     for names in kinds:
         table |= zip(names, cells.labels([text[name] for name in names], mark), strict=True)
+        if not exact_labels and names != ["episode"]:
+            cells.refuse_near_twins([table[name] for name in names])
     return pd.DataFrame({name: table[name] for name in text})
 
 

@@ -1,0 +1,87 @@
+"""Time and memory to read a log, tell it, and save and load the agent, as the log grows.
+
+    python benchmarks/logs.py
+
+Each measurement runs in a process of its own, so that peak memory is its alone.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+SIZES = (10_000, 100_000, 1_000_000)
+HORIZON, STATES, ACTIONS = 20, 50, 4
+
+
+def make_log(rows: int) -> pd.DataFrame:
+    """Return shuffled rows with text labels, and rewards that are all distinct."""
+    rng = np.random.default_rng(0)
+    states = np.array([f"state {k}" for k in range(STATES)])
+    episode, step = np.divmod(np.arange(rows), HORIZON)
+    columns = {
+        "episode": episode,
+        "step": step,
+        "state": rng.choice(states, rows),
+        "action": rng.choice([f"action {k}" for k in range(ACTIONS)], rows),
+        "reward": rng.random(rows),
+        "next_state": rng.choice(states, rows),
+        "terminated": step == HORIZON - 1,
+    }
+    return pd.DataFrame(columns).sample(frac=1, random_state=0)
+
+
+def measure(path: Path) -> dict[str, float]:
+    """Return CPU seconds for each stage, and peak megabytes above those of the imports."""
+    import mops_ppl as mops
+    from mops_ppl.logs.fit import tabular_for
+
+    small = make_log(HORIZON)
+    warm = mops.MOPS(tabular_for(small))
+    warm.tell(small)
+    warm.save(saved := path.with_suffix(".nc"))
+    figures, base = {}, resident("VmRSS")
+
+    def timed(name, function, *arguments):
+        start = time.process_time()
+        result = function(*arguments)
+        figures[f"{name} s"] = time.process_time() - start
+        return result
+
+    table = timed("read", mops.read_log, path)
+    figures["read MB"] = resident("VmHWM") - base
+    agent = mops.MOPS(tabular_for(table))
+    timed("tell", agent.tell, table)
+    timed("save", agent.save, saved)
+    timed("load", mops.load, saved)
+    return figures | {"all MB": resident("VmHWM") - base, "saved MB": saved.stat().st_size / 1e6}
+
+
+def resident(field: str) -> float:
+    """Return a memory figure of this process in MB. Linux only: `getrusage` counts the parent's."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+def main() -> None:
+    results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for kind in ("csv", "parquet"):
+            for rows in SIZES:
+                path = Path(folder, f"log.{kind}")
+                getattr(make_log(rows), f"to_{kind}")(path, index=False)
+                output = subprocess.check_output([sys.executable, __file__, path])
+                results[kind, rows] = json.loads(output)
+    print(pd.DataFrame(results).T.round(2).to_string())
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        print(json.dumps(measure(Path(sys.argv[1]))))
+    else:
+        main()

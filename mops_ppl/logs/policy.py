@@ -1,0 +1,94 @@
+"""The policy to use after learning, as a table."""
+
+import csv
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mops_ppl.agent import MOPS
+from mops_ppl.classes.base import ModelClass
+from mops_ppl.planning.plan import Plan, TablePlan
+from mops_ppl.spaces import Labels
+
+MAX_POLICY_ROWS = 5_000_000
+DRAWS = 200
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}+"
+# What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
+_NOT_TEXT = re.compile(
+    rf"\s*[-=+@'#\uff1d\uff0b\uff0d\uff20].*|[\t\r\n].*|true|false|\(\d[\d.,]*\)"
+    rf"|(?=.*\d)(?:[-+.,:/%$€£\s\d]|(?<=[\d.])(?:e|t|\s?[ap]m)|{_MONTH})++",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+def has_policy_table(model_class: ModelClass) -> bool:
+    """Whether a class's policies can be listed. One that is too long to list is refused."""
+    spaces = model_class.states, model_class.actions, model_class.contexts
+    if not all(isinstance(space, Labels) for space in spaces):
+        return False
+    states, _, contexts = (space.n for space in spaces)  # type: ignore[union-attr]
+    rows = model_class.horizon * states * (1 if spaces[2] is spaces[0] else contexts)
+    if rows > MAX_POLICY_ROWS:
+        raise ValueError(
+            f"A policy for {states:,} states and {model_class.horizon:,} steps has {rows:,} rows, "
+            f"and the limit is {MAX_POLICY_ROWS:,}. Use fewer states or shorter episodes."
+        )
+    return True
+
+
+def policy_table(agent: MOPS) -> pd.DataFrame:
+    """List `agent.greedy_policy`, which is optimal in the mean model without optimism.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row for each [`context`,] `step` and `state`, with the `action`; `times_tried`, how
+        often the data has that action in that state; and `agreement`, the share of posterior draws
+        whose own optimal policy takes it.
+    """
+    model_class: Any = agent.model_class
+    if not has_policy_table(model_class):
+        raise ValueError(f"{model_class!r} has infinitely many states, actions or contexts.")
+    states, actions, contexts = model_class.states, model_class.actions, model_class.contexts
+    # Where the context is the start state, one table of actions serves them all.
+    codes = [0] if contexts is states else range(contexts.n)
+    policies = [agent.greedy_policy(contexts.decode(code), draws=DRAWS) for code in codes]
+    chosen = np.array([_actions(policy.plan, model_class) for policy in policies])
+    votes = np.zeros(chosen.shape)
+    target = agent.posterior.target._replace(weight=0.0)
+    for draw in agent.sampler.sample(target, DRAWS, 1, agent.stream("agreement")):
+        votes += chosen == [_actions(draw.plan(code), model_class) for code in codes]
+
+    context, step, state = np.indices(chosen.shape).reshape(3, -1)
+    action, seen = chosen.ravel(), agent.posterior.history.since(0).kept()
+    tried = pd.Series(seen.state * actions.n + seen.action).value_counts()
+    return pd.DataFrame(
+        {
+            **({} if contexts is states else {"context": contexts.coordinate[context]}),
+            "step": step,
+            "state": states.coordinate[state],
+            "action": actions.coordinate[action],
+            "times_tried": tried.reindex(state * actions.n + action, fill_value=0).to_numpy(),
+            "agreement": votes.ravel() / DRAWS,
+        }
+    )
+
+
+def spreadsheet_csv(table: pd.DataFrame) -> bytes:
+    """Return a table as CSV, with an apostrophe before each label that would not stay text."""
+    guarded = {
+        name: column.map({x: f"'{x}" if _NOT_TEXT.fullmatch(x) else x for x in column.unique()})
+        for name, column in table.select_dtypes("str").items()
+    }
+    text = table.assign(**guarded).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
+    # Without the byte-order mark, Excel does not take the file for UTF-8.
+    return text.encode("utf-8-sig")
+
+
+def _actions(plan: Plan, model_class: Any) -> np.ndarray:
+    if isinstance(plan, TablePlan):
+        return plan.actions
+    steps, states = range(model_class.horizon), range(model_class.states.n)
+    return np.array([[plan.action(step, state) for state in states] for step in steps])

@@ -1,0 +1,128 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import mops_ppl as mops
+from mops_ppl import report
+from mops_ppl.cli import main
+
+FINITE = """
+import numpy as np, mops_ppl as mops
+R = np.array([[[1.0, 0.0]], [[0.0, 1.0]]])
+model_class = mops.Finite(np.ones((2, 1, 2, 1)), R, 1)
+settings = dict(eta=1.0, optimism=5.0)
+"""
+OWN_PRIOR = """
+import numpy as np, pymc as pm, mops_ppl as mops
+model_class = mops.Tabular([(0, 1), (1, 1), (2, 2)], [0.5, 1.0], 2, rewards=np.zeros((3, 2)))
+with pm.Model() as prior:
+    pm.Dirichlet("P", np.ones((3, 2, 3)))
+"""
+HEADER = "episode,step,state,action,reward,next_state\n"
+
+
+@pytest.fixture(scope="module")
+def clinic():
+    """Treating costs 0.2 and cures, and a well patient earns 1: it pays except at the last step."""
+    rng, rows = np.random.default_rng(0), []
+    for episode in range(150):
+        state = "ill"
+        for step in range(2):
+            action = rng.choice(["=treat", "wait"])
+            following = "well" if action == "=treat" else state
+            reward = (state == "well") - 0.2 * (action == "=treat")
+            rows.append((f"p{episode}", step, state, action, reward, following))
+            state = following
+    return pd.DataFrame(rows, columns=HEADER.strip().split(","))
+
+
+@pytest.fixture
+def fit(tmp_path, monkeypatch):
+    """Run the command without its report, which is slow to draw."""
+
+    def write(result, folder):
+        result.to_netcdf(folder / "result.nc")
+        return []
+
+    def fit(text, *options, model=None, out="out"):
+        monkeypatch.setattr(report, "write_outputs", write)
+        monkeypatch.chdir(tmp_path)
+        (tmp_path / "log.csv").write_text(text)
+        if model:
+            (tmp_path / "model.py").write_text(model)
+            options = (*options, "--model=model.py")
+        return main(["fit", "log.csv", "--out", out, "--draws=50", "--chains=2", *options])
+
+    return fit
+
+
+def test_a_log_gives_a_posterior_a_report_and_a_policy(clinic, tmp_path, capsys):
+    clinic.to_parquet(tmp_path / "log.parquet")
+    out = tmp_path / "out"
+    assert main(["fit", str(tmp_path / "log.parquet"), "--out", str(out)]) == 0
+    assert "without optimism:" in capsys.readouterr().out
+    assert {x.name for x in out.iterdir()} == {"agent.nc", "result.nc", "report.html", "policy.csv"}
+    with xr.open_datatree(out / "result.nc") as result:
+        posterior = result["posterior"]
+        assert result.attrs["optimism_weight"] == 0
+        assert float(posterior["value"].mean()) == pytest.approx(0.8, abs=0.1)
+        assert posterior["P"].sel(state="ill", action="=treat", next_state="well").mean() > 0.95
+    policy = pd.read_csv(out / "policy.csv").set_index(["step", "state"])
+    assert policy.loc[[(0, "ill"), (1, "ill")], "action"].tolist() == ["'=treat", "wait"]
+    tried = ((clinic["state"] == "ill") & (clinic["action"] == "=treat")).sum()
+    assert policy.loc[(0, "ill"), "times_tried"] == tried
+    assert policy.loc[(0, "ill"), "agreement"] > 0.95
+    assert mops.load(out / "agent.nc").greedy_policy()(0, "ill") == "=treat"
+
+
+def test_shuffled_rows_in_another_form_give_the_same_result(clinic, fit, tmp_path):
+    shuffled = clinic.sample(frac=1, random_state=0)
+    assert fit(clinic.to_csv(index=False), out="a") == 0
+    assert fit("Ward 3\n" + shuffled.to_csv(sep=";", decimal=","), out="b") == 0
+    first, second = (xr.load_dataset(tmp_path / x / "result.nc", group="posterior") for x in "ab")
+    xr.testing.assert_equal(first, second)
+    assert (tmp_path / "a/policy.csv").read_bytes() == (tmp_path / "b/policy.csv").read_bytes()
+
+
+def test_optimism_is_left_out_unless_asked_for(fit, capsys):
+    assert fit(HEADER + "0,0,0,1,1,0\n", model=FINITE) == 0
+    assert "without optimism:" in capsys.readouterr().out
+    weights = mops.load("out/agent.nc").probabilities().values
+    np.testing.assert_allclose(weights, np.array([1, np.e]) / (1 + np.e))
+    assert fit(HEADER + "0,0,0,1,1,0\n", "--optimism=1", "--overwrite", model=FINITE) == 0
+    assert "including optimism:" in capsys.readouterr().out
+
+
+def test_a_model_file_gives_the_labels_and_the_prior(fit, capsys):
+    rows = "".join(f'{k},0,"(0,1)",1,0,"[1, 1]"\n' for k in range(7))
+    assert fit(HEADER + rows, "--draws=400", model=OWN_PRIOR) == 0
+    assert "never tried" in capsys.readouterr().out
+    P = xr.load_dataset("out/result.nc", group="posterior")["P"].sel(state="(0, 1)", action="1.0")
+    np.testing.assert_allclose(P.mean(["chain", "draw"]), [0.1, 0.8, 0.1], atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("options", "model", "message"),
+    [
+        (["--reward-range", "0", "1"], None, "log.csv: Row 3, column 'reward': 5 is outside"),
+        (["--horizon=1"], None, "log.csv: Row 3, column 'step': 1 is not a step of horizon 1"),
+        (["--horizon=3000000"], None, "6,000,000 rows, and the limit is"),
+        ([], FINITE.replace("R, 1)", "R, 2)"), "Row 3, column 'next_state': 4 is not one of"),
+        (["--horizon=2"], FINITE, "model.py sets the horizon"),
+        ([], "prior = None", "must define `model_class`"),
+    ],
+)
+def test_errors_name_the_row_of_the_file(options, model, message, fit, tmp_path, capsys):
+    assert fit(f"Title\n{HEADER}0,1,0,1,5,4\n0,0,0,0,0,0\n", *options, model=model) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_an_earlier_result_is_not_overwritten_unasked(fit, tmp_path, capsys):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/policy.csv").write_text("mine")
+    assert fit("not even read") == 1
+    assert "already holds a result (policy.csv)" in capsys.readouterr().err
+    assert (tmp_path / "out/policy.csv").read_text() == "mine"
