@@ -10,12 +10,13 @@ import mops_ppl as mops
 from mops_ppl.envs.table import TableEnv
 
 rng = np.random.default_rng(0)
-n_states, rank = 40, 3
-# Each state leans to one response, so where a patient goes next matters as much as the reward.
-leaning = 0.3 + np.eye(rank)[np.arange(n_states) % rank]
-features = np.array([rng.dirichlet(shapes, size=4) for shapes in leaning])
-true_mu = rng.dirichlet(np.full(n_states, 0.15), size=rank)
-true_weights = np.array([0.2, 0.45, 0.7])
+n_states = 40
+# The responses are recovery, relief and thriving. Relief pays more than recovery at once, but
+# leads to the first 20 states, where patients seldom thrive.
+well = np.arange(n_states) >= 20
+features = np.array([rng.dirichlet([0.5, 0.5, 1.5 if w else 0.05], size=4) for w in well])
+true_mu = np.array([rng.dirichlet(0.02 + 0.5 * to) for to in (well, ~well, well)])
+true_weights = np.array([0.2, 0.4, 0.8])
 
 env = TableEnv.from_arrays(features @ true_mu, features @ true_weights, bernoulli=True)
 model_class = mops.LinearMDP(features, horizon=10)

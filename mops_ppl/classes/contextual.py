@@ -184,7 +184,7 @@ class Contextual(ModelClass):
         return np.arange(self.actions.n), np.eye(self.actions.n)
 
     def dimensions(self) -> Dimensions:
-        """Return those of a table: the factorisations are per context, so its size is not in them."""
+        """Return those of a table, since the paper's factorisations hold context by context."""
         return Dimensions(self.states.n, self.actions.n, self.states.n * self.actions.n)
 
     def _by_pair(self, parameters: Mapping[str, Any]) -> tuple[Any, Any]:

@@ -170,7 +170,7 @@ class Factored(ModelClass):
         """Return P and R as the planner's two vectors. `library` is NumPy or `pytensor.tensor`."""
 
         def join(names: list[str]) -> Any:
-            return library.concatenate([library.ravel(parameters[name]) for name in names]) * 1.0
+            return library.concatenate([parameters[name].ravel() for name in names]) * 1.0
 
         R = join(self.reward_names) if self.rewards is None else self.rewards
         return join(self.transition_names), R

@@ -5,7 +5,8 @@ that `to_netcdf` writes. `verdict(result)` reads it. Groups and variables in [br
 only where they apply, so test for them by name.
 
 Root attributes
-    model_class, sampler, preset, approximation, sampling_problems, summarised : str, "" for none
+    model_class, sampler, preset : str
+    approximation, sampling_problems, slow_hyperparameters, summarised : str, "" for none
     episodes, transitions, horizon : int;  eta (or "learned"), eta_prime, optimism_weight : float
     includes_optimism : 1 if `posterior` was drawn with the optimism term, else 0
     return_sd : the sd of recent episodes' returns

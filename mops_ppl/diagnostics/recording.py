@@ -19,6 +19,7 @@ from mops_ppl.history import Episodes
 from mops_ppl.posterior import Target
 from mops_ppl.results.drawn import Drawn, Tables, has_tables
 from mops_ppl.samplers import Chain, Enumeration, SamplingWarning
+from mops_ppl.samplers.conjugate.ladder import Ladder
 
 FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS = 4, 10, 200
 # Draws for each episode of the run. Where drawing is slow it is all of the run's cost, and the
@@ -122,6 +123,10 @@ class Recorder:
         gauge = gauge_for(agent.model_class, episodes, self._rng, self._truth)
         values, divergences = [], 0
         for _ in range(self._draws):
+            if isinstance(self._chain, Ladder) and not target.history.n_rows:
+                # The prior's spread is mostly in its hyperparameters, which `draw` seldom moves.
+                self._chain.catch_up(target)
+                self._chain.sweep(target, 0.0, 1.0)
             draw = self._chain.draw(target)
             scores = draw.scores()
             values.append(float(scores["value"]))

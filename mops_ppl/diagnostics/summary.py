@@ -13,7 +13,7 @@ from mops_ppl.diagnostics.gauges import TableGauge, gauge_for, recent
 from mops_ppl.diagnostics.values import contraction, describe_draws, describe_exactly
 from mops_ppl.posterior import Target
 from mops_ppl.results.build import assemble, collect, posterior_groups
-from mops_ppl.results.checks import describe_problems
+from mops_ppl.results.checks import check_draws
 from mops_ppl.results.drawn import Drawn, has_tables, pair_index
 from mops_ppl.results.store import Moments
 from mops_ppl.results.transitions import Transitions
@@ -94,9 +94,7 @@ def summarise(
     result = assemble(groups, sampler, target)
     if not shared and not result.attrs["sampling_problems"]:
         stats = az.dict_to_dataset(base["sample_stats"].arrays)
-        problems = describe_problems(
-            {"posterior": without[["value"]], "sample_stats": stats}, sampler
-        )
+        problems = check_draws(without[["value"]], stats, sampler)["sampling_problems"]
         result.attrs["sampling_problems"] = problems and f"without optimism, {problems}"
     latest = target.history.since(max(agent.n_episodes - RETURNS, 0))
     result.attrs.update(

@@ -130,7 +130,7 @@ def _learning(result: xr.DataTree, now: dict[str, float], scale: float) -> Answe
     early, late = series[: max(n // 20, 10)], series[-(n // 4) :]
     error = math.sqrt(early.var(ddof=1) / len(early) + late.var(ddof=1) / len(late))
     trend = (
-        f"went from {early.mean():.3g} in the first {len(early):,} episodes to {late.mean():.3g} "
+        f"went from {_round(early.mean())} in the first {len(early):,} episodes to {_round(late.mean())} "
         f"in the last {len(late):,}."
     )
     if known:
@@ -163,12 +163,12 @@ def _is_narrow(now: dict[str, float], scale: float) -> bool:
 
 def _concentration(result: xr.DataTree, now: dict[str, float], scale: float) -> Answer:
     evidence = (
-        f"Without optimism, value is {now['value_mean']:.3g}, with a 90% interval from "
-        f"{now['value_low']:.3g} to {now['value_high']:.3g}. Its sd is {now['value_sd']:.2g}, "
-        f"against {now['prior_sd']:.2g} under the prior."
+        f"Without optimism, value is {_round(now['value_mean'])}, with a 90% interval from "
+        f"{_round(now['value_low'])} to {_round(now['value_high'])}. Its sd is {_round(now['value_sd'], 2)}, "
+        f"against {_round(now['prior_sd'], 2)} under the prior."
     )
     if "policy_gap" in now:
-        evidence += f" One draw's policy loses {now['policy_gap']:.2g} in another draw."
+        evidence += f" One draw's policy loses {_round(now['policy_gap'], 2)} in another draw."
     if approximation := result.attrs["approximation"]:
         evidence += f" Values are approximate: {approximation.rstrip('.')}."
     if result.attrs["transitions"] and _is_narrow(now, scale):
@@ -205,10 +205,10 @@ def _optimism(result: xr.DataTree, now: dict[str, float], scale: float) -> Answe
     if not result.attrs["includes_optimism"]:
         return "good", "It is left out here."
     shift, error = now["optimism_shift"], now["optimism_shift_se"]
-    evidence = f"It moves value by {shift:+.2g}" + (f" (± {error:.1g})" if error else "")
+    evidence = f"It moves value by {_round(shift, 2)}" + (f" (± {_round(error, 2)})" if error else "")
     cost, sure = max(now.get("optimism_cost", 0.0), 0.0), shift - 2 * error
     if "optimism_cost" in now:
-        evidence += f", and its policies give up {cost:.2g} an episode in models drawn without it"
+        evidence += f", and its policies give up {_round(cost, 2)} an episode in models drawn without it"
     refuted = result.attrs["optimism_weight"] * sure > MAX_DIVERGENCE
     if refuted and max(sure, cost) > NEGLIGIBLE * scale:
         advice = "Lower optimism, or let it shrink like 1 / sqrt(episodes), as the default does."
@@ -225,4 +225,11 @@ def _sampler(result: xr.DataTree) -> Answer:
     if draws < 8:
         return "unknown", f"{draws} draws a chain are too few to check."
     checks = "R-hat and effective size" if chains > 1 else "effective size"
-    return "good", f"Yes. {chains} x {draws} draws pass the checks of {checks}, and none diverged."
+    answer = f"Yes. In {chains} x {draws} draws, value and the fit pass the checks of {checks}."
+    if slow := result.attrs["slow_hyperparameters"]:
+        answer += f" To read the prior's hyperparameters themselves, take more draws: {slow}."
+    return "good", answer
+
+
+def _round(number: float, digits: int = 3) -> str:
+    return f"{float(f'{round(number, 9):.{digits}g}'):z,g}"

@@ -1,4 +1,4 @@
-"""Statistics of episodes with context vectors. A context that recurs is stored once, with counts."""
+"""Statistics of episodes with context vectors. A repeated context is stored once, with counts."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from mops_ppl.history.moments import RewardMoments
 
 
 def pairs_and_columns(episodes: Episodes, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's (state, action) pair and outcome, in tables (state, action, ..., column)."""
+    """Return each row's pair and outcome, in tables of shape (state, action, ..., column)."""
     n_states, n_actions, *_, n_columns = shape
     ended = episodes.terminated & (n_columns > n_states)
     pair = episodes.state * n_actions + episodes.action
@@ -19,8 +19,8 @@ def pairs_and_columns(episodes: Episodes, shape: tuple[int, ...]) -> tuple[np.nd
 class ContextCounts:
     """Transition counts per *cell*, which is a distinct context with a state and an action.
 
-    Rewards are linear in the features, so their statistics have a fixed size. Transitions and values
-    have none: they take a row per cell and per distinct context.
+    Rewards are linear in the features, so their statistics have a fixed size. Transitions and
+    values have none: they take a row per cell and per distinct context.
 
     Parameters
     ----------

@@ -52,13 +52,14 @@ class Visits:
         """Return the lists, and the share of episodes from each state (equal before any)."""
         first, count, total, squares = self._rewards
         starts = self._starts if self._starts.any() else self._starts + 1
+        # `pm.Data` stores integers as int32, and then refuses to take wider ones.
         return {
-            "pair_site": self._site,
+            "pair_site": self._site.astype(np.int32),
             "pair_features": self._features,
             "pair_count": count,
             "pair_reward": first + total / count,
-            "cell_pair": self._moves[0],
-            "cell_outcome": self._moves[1],
+            "cell_pair": self._moves[0].astype(np.int32),
+            "cell_outcome": self._moves[1].astype(np.int32),
             "cell_count": self._moves[2].astype(float),
             "reward_count": np.array(count.sum()),
             "reward_scatter": np.array(np.maximum(squares - total**2 / count, 0).sum()),

@@ -1,8 +1,8 @@
 """Values and likelihoods of a model whose tables depend on a context, with their gradients.
 
-`W` holds the weights of the transitions' logits, of shape (pair, feature, column), and `theta` those
-of the rewards, of shape (pair, feature). `contexts` and `cells` are as in `ContextCounts`. Only one
-context's tables exist at a time.
+`W` holds the weights of the transitions' logits, of shape (pair, feature, column), and `theta`
+those of the rewards, of shape (pair, feature). `contexts` and `cells` are as in `ContextCounts`.
+Only one context's tables exist at a time.
 """
 
 import math

@@ -6,7 +6,7 @@ the (state, action, next_state) table never exists. Actions stay merged until a 
 apart.
 
 The array in hand has the shape (outer, inner). `inner` runs over the next factors that remain, in
-the order in which they will go. `outer` runs over the classes of actions and the parents met so far.
+the order in which they will go. `outer` runs over the classes of actions and the parents met.
 """
 
 import math

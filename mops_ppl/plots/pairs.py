@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps
-from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from mops_ppl.plots import reading, style
 
@@ -56,31 +55,43 @@ def uncertainty(
             (table.isel(state=slice(DETAIL)), f"the {DETAIL} most visited states"),
             (table, f"all {n_states:,} states, ranked by visits"),
         ]
-    height = 0.6 + 0.17 * min(table.sizes["action"], 12) + 0.15 * len(views)
-    axes = style.panels(figure, len(MAPS) * len(views), len(views), height)
-    for row, (name, (title, palette)) in enumerate(MAPS.items()):
-        largest = float(table[name].max()) or 1.0
-        norm = LogNorm(0.5, max(largest, 10)) if name == "visits" else Normalize(0, largest)
-        colours = colormaps[palette].with_extremes(bad="#cccccc")
+    across = _names(views[0][0]["state"].values, MAX_NAMED)
+    down = _names(table["action"].values, 13)
+    upright = style.inches(list(across.values())) * len(across) < 8.5 / len(views)
+    below = 0.5 if upright else 0.4 + style.inches(list(across.values()))
+    left = 0.4 + style.inches(list(down.values()))
+    sides = [(left, 0.9)] if len(views) == 1 else [(left, 0.05), (0.1, 0.9)]
+    margins = [
+        style.Margins(*side, 0.3, bottom) for bottom in (0.05, 0.05, 0.05, below) for side in sides
+    ]
+    axes = iter(style.panels(figure, margins, len(views), 0.15 * max(len(down), 4) + 0.1))
+    for row, (name, (title, palette)) in enumerate(MAPS.items(), 1):
+        norm, colours = _norm(name, table[name].values), colormaps[palette]
         for column, (view, caption) in enumerate(views):
-            ax, last = axes[row * len(views) + column], row == len(MAPS) - 1
-            cells = view[name].transpose("action", "state").values
+            ax, cells = next(axes), view[name].transpose("action", "state").values
+            cells = (
+                np.where(cells > 0, cells, np.nan) if name == "visits" else cells.clip(norm.vmin)
+            )
+            # With more states than pixels, "nearest" would leave some of them out.
             blend = "nearest" if view.sizes["state"] <= 400 else "auto"
             image = ax.imshow(cells, colours, norm, aspect="auto", interpolation=blend)
-            ax.spines[["top", "right"]].set(visible=True, color=style.GREY)
-            ax.set(xticks=[], yticks=[])
-            if column == 0:
-                _name_cells(ax.yaxis, view["action"].values, 12)
-            if last and column == 0:
-                _name_cells(ax.xaxis, view["state"].values, MAX_NAMED)
+            ax.spines[:].set_visible(True)
+            ax.set(xticks=[], yticks=[], facecolor="#cccccc")
+            first, last = column == 0, row == len(MAPS)
+            if first:
+                ax.set_yticks(list(down), down.values(), size=8)
+            if first and last:
+                turn = 0 if upright else 90
+                ax.set_xticks(list(across), across.values(), size=7.5, rotation=turn)
             elif last:
-                style.count_ticks(ax.xaxis)
-            style.describe(ax, title * (column == 0), caption * last, "action" * (column == 0))
+                ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+            style.describe(ax, title * first, caption * last, "action" * first)
         bar = ax.inset_axes((1 + 0.012 * len(views), 0, 0.014 * len(views), 1))
-        ax.figure.colorbar(image, bar, ticks=None if name == "visits" else MaxNLocator(3))
+        ticks = [0, 0.5, 1] if name == "action_share" else LogLocator(numticks=4)
+        ax.figure.colorbar(image, bar, ticks=ticks)
         bar.tick_params(labelsize=8)
         style.plain_ticks(bar.yaxis)
-    return style.figure_of(axes[0])
+    return style.figure_of(ax)
 
 
 def pair_table(result: xr.DataTree, step: int | None = None) -> xr.Dataset:
@@ -110,9 +121,16 @@ def _positions(labels: np.ndarray, states: Iterable[Any]) -> list[int]:
     return [known[state] for state in wanted]
 
 
-def _name_cells(axis: Axis, labels: np.ndarray, most: int) -> None:
-    shown = range(0, len(labels), -(-len(labels) // most))
-    names = [style.plain(labels[i], 16) for i in shown]
-    room = 100 if most == MAX_NAMED and len(labels) != DETAIL else 50  # characters across
-    crowded = axis.axis_name == "x" and len(names) * (max(map(len, names)) + 1) > room  # type: ignore[attr-defined]
-    axis.set_ticks(shown, names, rotation=90 * crowded, fontsize=8 if len(names) <= 40 else 7)
+def _names(labels: np.ndarray, most: int) -> dict[int, str]:
+    """Return the text for at most `most` evenly spaced cells, by position."""
+    return {i: style.plain(labels[i], 16) for i in range(0, len(labels), -(-len(labels) // most))}
+
+
+def _norm(name: str, cells: np.ndarray) -> Normalize:
+    if name == "action_share":
+        return Normalize(0, 1)
+    if name == "visits":
+        return LogNorm(0.5, max(cells.max(), 10))
+    # On a linear scale, the pairs never tried would leave all others the same white.
+    largest = 2.0 if name == "transition_spread" else cells.max() or 1.0
+    return LogNorm(largest / 2000, largest)

@@ -28,7 +28,7 @@ def value(result: reading.Run, *, figure: Figure | None = None) -> Figure:
     run, samples = reading.checkpoints(result), value_samples(result)
     if not (count := (run is not None) + bool(samples)):
         raise ValueError("This plot needs posterior draws, or the checkpoints of mops.run.")
-    axes = style.panels(figure, count, count, 3.3)
+    axes = style.panels(figure, [style.Margins()] * count, count, 2.3)
     if run is not None:
         progress.value_over_time(axes[0], run)
     if samples:
@@ -62,9 +62,10 @@ def weights(result: reading.Run, *, figure: Figure | None = None) -> Figure:
     """
     run, models = reading.checkpoints(result), reading.group(result, "models")
     recorded = run is not None and "probability" in run
-    if not (count := recorded + (models is not None)):
+    margins = [style.Margins(left=0.5, right=1.2)] * recorded
+    if not (margins := margins + [style.Margins(left=1.1)] * (models is not None)):
         raise ValueError("Weights need a finite class: a run of one, or its diagnostics.summarise.")
-    axes = style.panels(figure, count, count, 3.4)
+    axes = style.panels(figure, margins, len(margins), 2.4)
     if run is not None and recorded:
         progress.weights_over_time(axes[0], run, 7)
     if models is not None:
@@ -89,7 +90,7 @@ def terms(result: xr.DataTree, *, figure: Figure | None = None) -> Figure:
     models, samples = reading.group(result, "models"), _samples(result)
     if models is None and not samples:
         raise ValueError("This plot needs what sample_posterior or diagnostics.summarise returns.")
-    axes = style.panels(figure, 3, 3, 3.0)
+    axes = style.panels(figure, [style.Margins(left=0.8, right=0.15)] * 3, 3, 2.0)
     for ax, name in zip(axes, POTENTIALS, strict=True):
         if models is None:
             _scatter(ax, samples, name)
@@ -98,6 +99,8 @@ def terms(result: xr.DataTree, *, figure: Figure | None = None) -> Figure:
     axes[0].set_ylabel("nats above the mean" if models is None else "model", fontsize=9)
     if models is None:
         style.legend_on_top(axes[0], markerscale=2.5)
+        for ax in axes[1:]:
+            ax.set_xlim(axes[0].get_xlim())
     return style.figure_of(axes[0])
 
 
@@ -143,7 +146,7 @@ def _scatter(ax: Axes, samples: dict[str, xr.Dataset], name: str) -> None:
             x, y = draws["value"].values.ravel()[shown], draws[name].values.ravel()[shown]
             ax.plot(x, y - main.mean(), ".", ms=3, alpha=0.5, color=COLOURS[label], label=label)
     ax.locator_params(axis="x", nbins=4)
-    style.describe(ax, f"{name}: sd {main.std():,.2f}", "value")
+    style.describe(ax, f"{name}: sd {main.std():,.3g}", "value", pad=20)
 
 
 def _bars(ax: Axes, shown: xr.Dataset, name: str) -> None:
@@ -155,7 +158,7 @@ def _bars(ax: Axes, shown: xr.Dataset, name: str) -> None:
     ax.axvline(0, color=style.GREY, lw=0.6)
     _name_models(ax, shown)
     ax.locator_params(axis="x", nbins=4)
-    style.describe(ax, name, f"nats above model {style.plain(shown['model'].values[0], 14)}")
+    style.describe(ax, name, f"nats above model {style.plain(shown['model'].values[0], 7)}")
 
 
 def _leading(models: xr.Dataset) -> xr.Dataset:
@@ -168,6 +171,6 @@ def _leading(models: xr.Dataset) -> xr.Dataset:
 
 
 def _name_models(ax: Axes, shown: xr.Dataset) -> None:
-    labels = [style.plain(model, 20) for model in shown["model"].values]
+    labels = [style.plain(model, 7) for model in shown["model"].values]
     ax.set_yticks(range(len(labels)), labels)
     ax.set_ylim(len(labels) - 0.4, -0.6)

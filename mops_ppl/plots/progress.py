@@ -28,15 +28,16 @@ _PANELS = (
     _Panel(
         "Agreement",
         {
-            "contraction": "contraction of value",
+            "contraction": "contraction",
             "policy_disagreement": "policies differ",
-            "mass_near_truth": "mass near truth",
+            "mass_near_truth": "near truth",
         },
         "share",
     ),
     _Panel(
         "Value lost per episode",
-        {"policy_gap": "in another draw", "expected_regret": "in the true model"},
+        {"policy_gap": "in another draw", "expected_regret": "in the truth"},
+        "wide",
     ),
     _Panel("Entropy over models, in nats", {"entropy": ""}),
     _Panel(
@@ -44,6 +45,7 @@ _PANELS = (
         {"draws": "draws", "effective_draws": "effective", "divergences": "divergent"},
     ),
 )
+_LEVELS = {"value_low", "value_high", "true_value"}
 _NEED_TRUTH = ("loss", "mass_near_truth", "expected_regret")
 
 
@@ -64,7 +66,8 @@ def concentration(result: reading.Run, *, figure: Figure | None = None) -> Figur
         )
     known = {name for name, values in run.items() if np.isfinite(values).any()}
     shown = [panel for panel in _PANELS if known & panel.lines.keys()]
-    axes = style.panels(figure, len(shown), 2 if len(shown) == 4 else 3, 2.9)
+    margins = [style.Margins(left=0.7, right=0.15, top=0.7)] * len(shown)
+    axes = style.panels(figure, margins, 2 if len(shown) == 4 else 3, 1.7)
     for ax, panel in zip(axes, shown, strict=True):
         # A line that is 0 throughout, such as the spread of known rewards, has no place on a log.
         names = [name for name in panel.lines if name in known]
@@ -75,16 +78,18 @@ def concentration(result: reading.Run, *, figure: Figure | None = None) -> Figur
             colour = style.RED if name in _NEED_TRUTH else own
             y = run[name].where(run[name] > 0) if log else run[name]
             ax.plot(run["checkpoint"], y, ".-", ms=4, lw=1.3, c=colour, label=panel.lines[name])
+        style.describe(ax, panel.title, "episodes", pad=32)
         if log:
             style.log_y(ax)
+        elif panel.scale == "wide":
+            style.wide_y(ax, _final(*(run[name] for name in names)))
         elif panel.scale == "share":
             ax.set_ylim(-0.04, 1.04)
         else:
             ax.update_datalim([(0, 0)])
         style.episode_axis(ax, int(run["checkpoint"].max()), 4)
-        style.describe(ax, panel.title, "episodes")
         if any(panel.lines.values()):
-            style.legend_on_top(ax)
+            style.legend_on_top(ax, 2, 32)
     return style.figure_of(axes[0])
 
 
@@ -96,26 +101,29 @@ def lemma_1(result: reading.Run, *, figure: Figure | None = None) -> Figure:
     run = reading.checkpoints(result)
     if run is None or "bellman_error" not in run:
         raise ValueError("Lemma 1 needs a run in an environment that exposes its true tables.")
-    split, by_step = style.panels(figure, 2, 2, 3.2)
+    split, by_step = style.panels(figure, [style.Margins()] * 2, 2, 2.2)
     errors = run["bellman_error"].transpose("checkpoint", "step")
     lines = {
         "Bellman error": (errors.sum("step"), style.BLUE),
-        "minus overestimate of V*": (run["value_gap"], style.GREEN),
+        "minus (V_M - V*)": (run["value_gap"], style.GREEN),
         "is regret": (run["expected_regret"], style.RED),
     }
     for label, (y, colour) in lines.items():
         split.plot(run["checkpoint"], y, ".-", ms=4, lw=1.3, color=colour, label=label)
     style.episode_axis(split, int(run["checkpoint"].max()))
     style.describe(split, "Regret per episode, by Lemma 1", "episodes")
-    style.legend(split)
+    style.wide_y(split, _final(*(y for y, _ in lines.values())))
+    style.legend_on_top(split)
     picked = np.unique(np.linspace(0, len(errors) - 1, 4).round().astype(int))
     for row, shade in zip(picked[::-1], (1, 0.75, 0.55, 0.35), strict=False):
-        label, colour = f"{int(run['checkpoint'][row]):,}", colormaps["Blues"](float(shade))
+        told, colour = int(run["checkpoint"][row]), colormaps["Blues"](float(shade))
+        label = f"after {told:,}" if told else "prior"
         marker = "o" if errors.sizes["step"] <= 30 else ""
         by_step.plot(errors[row].values, color=colour, label=label, marker=marker, ms=3)
     style.count_ticks(by_step.xaxis)
     style.describe(by_step, "Bellman error at each step", "step")
-    style.legend(by_step, True, title="episodes", reverse=True)
+    style.wide_y(by_step, _final(abs(errors).max("step")))
+    style.legend_on_top(by_step, reverse=True)
     for ax in (split, by_step):
         ax.axhline(0, color=style.GREY, lw=0.6)
     return style.figure_of(split)
@@ -132,6 +140,7 @@ def value_over_time(ax: Axes, run: xr.Dataset) -> None:
         ax.plot(x, run["true_value"], "--", color=style.RED, label="true V*")
     style.episode_axis(ax, int(x.max()))
     style.describe(ax, "Value during the run", "episodes")
+    style.wide_y(ax, _final(*(run[name] for name in run.keys() & _LEVELS)))
     style.legend_on_top(ax)
 
 
@@ -140,7 +149,7 @@ def weights_over_time(ax: Axes, run: xr.Dataset, count: int) -> None:
     weights = run["probability"].transpose("model", "checkpoint")
     # The final weight breaks ties, such as those of a uniform prior.
     leaders = weights[reading.top(weights.max("checkpoint") + weights[:, -1], count)]
-    layers, labels = list(leaders.values), [style.plain(m) for m in leaders["model"].values]
+    layers, labels = list(leaders.values), [style.plain(m, 12) for m in leaders["model"].values]
     colours = [colour for colour in style.PALETTE if colour != "#000000"][: len(layers)]
     if rest := len(weights) - len(layers):
         layers.append((1 - leaders.values.sum(axis=0)).clip(0))
@@ -148,6 +157,11 @@ def weights_over_time(ax: Axes, run: xr.Dataset, count: int) -> None:
         colours.append("#d0d0d0")
     areas = ax.stackplot(run["checkpoint"].values, layers, colors=colours, lw=0)
     style.episode_axis(ax, int(run["checkpoint"].max()))
-    ax.set(ylim=(0, 1), xmargin=0)
-    style.describe(ax, "Weights during the run", "episodes")
-    style.legend(ax, True, handles=areas[::-1], labels=labels[::-1], title="model")
+    ax.set(ylim=(0, 1), xlim=(0, max(int(run["checkpoint"].max()), 1)))
+    style.describe(ax, "Weights during the run", "episodes", pad=20)
+    style.legend_beside(ax, handles=areas[::-1], labels=labels[::-1], title="model")
+
+
+def _final(*series: xr.DataArray) -> float:
+    """Return the largest size that some series have at the last checkpoint."""
+    return float(np.nan_to_num([abs(y.values[-1]) for y in series]).max())

@@ -75,7 +75,13 @@ def returns(
 def _draw(curves: list[tuple[str, np.ndarray, np.ndarray]], band: str, ax: Axes | None) -> Axes:
     if band not in BANDS:
         raise ValueError(f"band must be one of {list(BANDS)}, not {band!r}.")
-    ax = style.panel(ax)
+    labels = [label for label, _, _ in curves]
+    if own := ax is None and any(labels):
+        # The legend's width depends on the user's names, so it is measured.
+        figure = style.Plot(figsize=(style.WIDTH, 3.8), layout="constrained")
+        ax = style.panels(figure, [style.Margins()], 1, 0)[0]
+    elif ax is None:
+        ax = style.panels(None, [style.Margins(top=0.35)], 1, 2.5)[0]
     lines, counts = [], set()
     for index, (_, x, y) in enumerate(curves, len(ax.lines)):
         dash, colour = divmod(index % MAX_CURVES, len(style.PALETTE))
@@ -92,11 +98,13 @@ def _draw(curves: list[tuple[str, np.ndarray, np.ndarray]], band: str, ax: Axes 
     if counts:
         seeds = " to ".join(map(str, sorted({min(counts), max(counts)})))
         note = f"band: {BANDS[band].format(seeds)}"
-        ax.set_title(note, loc="right", fontsize=8.5, color=style.GREY, y=1.0)
-    if any(labels := [label for label, _, _ in curves]):
-        style.legend(ax, True, handles=lines, labels=labels, ncols=1 + (len(lines) > 16))
+        ax.set_title(note, loc="right", fontsize=8.5, color=style.GREY, y=1.0, pad=6)
+    if any(labels):
+        style.legend_beside(ax, handles=lines, labels=labels, labelspacing=0.3)
+        if own and len(lines) > 16:
+            figure.set_figheight(0.6 + 0.2 * len(lines))
     ax.grid(axis="y", color=style.FAINT)
-    ax.set_xlim(left=min(x[0] for _, x, _ in curves) - 1 if ax.dataLim.x0 > ax.dataLim.width else 0)
+    ax.set_xmargin(0.01)
     style.count_ticks(ax.xaxis)
     return ax
 

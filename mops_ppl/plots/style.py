@@ -1,7 +1,8 @@
 """What the plots share. Nothing here touches pyplot or rcParams, so threads may draw at once."""
 
 import io
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 WIDTH = 9.0  # inches
-DPI = 130
+DPI = 120
 # The palette of Okabe and Ito, which colour-blind readers can tell apart.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#f0e442")
 BLUE, RED, GREEN, PINK, ORANGE = PALETTE[:5]
@@ -18,6 +19,15 @@ INK, GREY, FAINT = "#222222", "#777777", "#e6e6e6"
 MAX_POINTS = 500
 # A fixed y spares matplotlib a search through every tick label at each draw.
 _TITLE: dict[str, Any] = {"loc": "left", "size": 10, "weight": "bold", "color": INK, "y": 1.0}
+
+
+class Margins(NamedTuple):
+    """The room around a panel, in inches. A layout engine would double the cost of a report."""
+
+    left: float = 0.85
+    right: float = 0.2
+    top: float = 0.5
+    bottom: float = 0.5
 
 
 class Plot(Figure):
@@ -30,27 +40,37 @@ class Plot(Figure):
 def png(figure: Figure) -> bytes:
     """Return a figure as the content of a PNG file."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
+    figure.savefig(buffer, format="png", dpi=DPI, pil_kwargs={"compress_level": 2})
     return buffer.getvalue()
 
 
-def panel(ax: Axes | None, height: float = 3.6) -> Axes:
-    """Return the caller's axes, or those of a new figure."""
-    return panels(None, 1, 1, height)[0] if ax is None else ax
+def panels(
+    figure: Figure | None, margins: list[Margins], columns: int, height: float
+) -> list[Axes]:
+    """Add one axes for each of `margins`, in rows of `columns`, each `height` inches high inside.
 
-
-def panels(figure: Figure | None, count: int, columns: int, height: float) -> list[Axes]:
-    """Add `count` axes in rows of `columns`, to a new figure with `height` inches a row."""
-    rows = -(-count // columns)
-    if figure is None:
-        figure = Plot(figsize=(WIDTH, height * rows), layout="constrained")
-    grid = figure.add_gridspec(rows, columns)
-    axes = [figure.add_subplot(grid[index]) for index in range(count)]
+    A caller's own figure keeps its size and gets a plain grid.
+    """
+    rows = [margins[first : first + columns] for first in range(0, len(margins), columns)]
+    if figure is not None:
+        grid = figure.add_gridspec(len(rows), columns)
+        axes = [figure.add_subplot(grid[index]) for index in range(len(margins))]
+    else:
+        above = total = sum(row[0].top + height + row[0].bottom for row in rows)
+        figure, axes = Plot(figsize=(WIDTH, total), layout="none"), []
+        for row in rows:
+            above, width = above - row[0].top - height, WIDTH / columns
+            for column, (left, right, _, _) in enumerate(row):
+                across = (column * width + left) / WIDTH, (width - left - right) / WIDTH
+                axes.append(figure.add_axes((across[0], above / total, across[1], height / total)))
+            above -= row[0].bottom
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
-        ax.spines[["left", "bottom"]].set_color(GREY)
+        ax.spines[:].set_color(GREY)
         ax.tick_params(color=GREY, labelsize=8.5)
-        ax.locator_params(nbins=5)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+            plain_ticks(axis)
     return axes
 
 
@@ -61,30 +81,28 @@ def figure_of(ax: Axes) -> Figure:
     return figure
 
 
-def describe(ax: Axes, title: str, x: str = "", y: str = "") -> None:
-    """Set the title and the names of the axes."""
-    ax.set_title(title, **_TITLE)
+def describe(ax: Axes, title: str, x: str = "", y: str = "", pad: float = 6) -> None:
+    """Set the title, `pad` points above the axes, and the names of the axes."""
+    ax.set_title(title, **_TITLE, pad=pad)
     ax.set_xlabel(x, fontsize=9)
     ax.set_ylabel(y, fontsize=9)
 
 
-def legend(ax: Axes, outside: bool = False, **options: Any) -> None:
-    """Add a legend, inside the axes or to their right."""
-    if outside:
-        options = {"loc": "upper left", "bbox_to_anchor": (1, 1), **options}
-    ax.legend(fontsize=8.5, title_fontsize=8.5, frameon=False, **options)
+def legend_beside(ax: Axes, **options: Any) -> None:
+    """Put the legend to the right of the axes."""
+    _legend(ax, loc="upper left", bbox_to_anchor=(1, 1), **options)
 
 
-def legend_on_top(ax: Axes, **options: Any) -> None:
-    """Put the legend between the title and the axes, where it cannot hide any data."""
-    count = len(ax.get_legend_handles_labels()[0])
-    grid = ax.get_gridspec()
-    columns = 2 if grid is not None and grid.ncols > 2 else 4
-    tight = {"borderaxespad": 0.1, "borderpad": 0, "handlelength": 1.3, "handletextpad": 0.4}
-    options = {"columnspacing": 0.9, "labelspacing": 0.2, **tight, **options}
-    legend(ax, loc="lower left", bbox_to_anchor=(0, 1.01), ncols=min(count, columns), **options)
-    title = ax.get_title("left")
-    ax.set_title(title, **_TITLE, pad=32 if columns == 2 else 20)
+def legend_on_top(ax: Axes, columns: int = 4, pad: float = 20, **options: Any) -> None:
+    """Put the legend under the title, which moves up to `pad` points, where it hides no data."""
+    tight = {"borderaxespad": 0, "borderpad": 0, "columnspacing": 0.9, "labelspacing": 0.2}
+    _legend(ax, loc="lower left", bbox_to_anchor=(0, 1.02), ncols=columns, **tight, **options)
+    ax.set_title(ax.get_title("left"), **_TITLE, pad=pad)
+
+
+def _legend(ax: Axes, **options: Any) -> None:
+    sizes = {"fontsize": 8.5, "title_fontsize": 8.5, "handletextpad": 0.4, "handlelength": 1.5}
+    ax.legend(frameon=False, **sizes, **options)
 
 
 def plain(label: Any, limit: int = 40) -> str:
@@ -95,34 +113,64 @@ def plain(label: Any, limit: int = 40) -> str:
     return text.replace("$", r"\$")
 
 
+def inches(labels: list[str]) -> float:
+    """Return about how wide the longest of some tick labels is."""
+    return 0.085 * max(map(len, labels))
+
+
 def thin(length: int) -> np.ndarray:
     """Return at most `MAX_POINTS` evenly spread indices, with the first and the last."""
     return np.linspace(0, length - 1, min(length, MAX_POINTS)).round().astype(int)
 
 
 def plain_ticks(axis: Axis) -> None:
-    """Write ticks as plain numbers. The default for log scales is mathtext, which is slow."""
-    axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}" if x >= 1000 else f"{x:g}"))
+    """Write each tick as a whole plain number: no offset in a corner, and no slow mathtext."""
+
+    def write(x: float, _: int) -> str:
+        low, high = axis.get_view_interval()
+        rounding = axis.get_scale() == "linear" and abs(x) < 1e-9 * abs(high - low)
+        return "0" if rounding else f"{x:,.6g}".replace("-", "\N{MINUS SIGN}")
+
+    axis.set_major_formatter(FuncFormatter(write))
     axis.set_minor_locator(NullLocator())
 
 
 def count_ticks(axis: Axis) -> None:
     """Put ticks on whole numbers."""
-    axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=True))
+    axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     plain_ticks(axis)
 
 
-def episode_axis(ax: Axes, last: int, most: int = 6) -> None:
+def episode_axis(ax: Axes, last: int, most: int = 5) -> None:
     """Make the x axis logarithmic in the number of episodes, with a place for 0, the prior."""
     ax.set_xscale("symlog", linthresh=1, linscale=0.4)
     powers = [10**k for k in range(len(str(last)))]
-    ax.set_xticks([0, *powers[:: -(-len(powers) // (most + 1))]])
+    ax.set_xticks([0, *powers[:: -math.ceil(len(powers) / most)][::-1]])
+    ax.set_xlim(-0.3, max(last, 1) * 1.4)
     plain_ticks(ax.xaxis)
 
 
 def log_y(ax: Axes) -> None:
     """Make the y axis logarithmic, over one to six decades so that it has ticks to read."""
     low, high = ax.dataLim.intervaly
+    ax.set_ylim(min(max(low, high * 1e-6) / 1.4, high / 10), high * 1.4)
     ax.set_yscale("log")
-    ax.set_ylim(min(max(low, high * 1e-6) / 1.3, high / 10), high * 1.3)
     plain_ticks(ax.yaxis)
+
+
+def wide_y(ax: Axes, final: float) -> None:
+    """Keep values of size `final` legible, where those of the prior are far larger.
+
+    The axis is then linear up to about that size and logarithmic beyond, and its name says so.
+    """
+    low, high = ax.dataLim.intervaly
+    if (largest := max(-low, high)) <= 15 * final or not 0 < largest < math.inf:
+        return
+    top = math.ceil(math.log10(largest))
+    first = max(round(math.log10(max(final, largest * 1e-12))), top - 12 if final else top - 3)
+    ax.set_yscale("symlog", linthresh=10.0**first)
+    powers = 10.0 ** np.arange(first, top + 1, math.ceil((top - first + 1) / 6))
+    ax.set_yticks(np.concatenate([-powers[::-1], [0], powers]))
+    ax.set_ylim(min(low, 0) * 1.3 - 0.1 * powers[0], max(high, 0) * 1.3 + 0.1 * powers[0])
+    plain_ticks(ax.yaxis)
+    ax.set_ylabel(f"log scale beyond {powers[0]:,.6g}", fontsize=9)

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from mops_ppl.posterior import Target
-from mops_ppl.results.checks import describe_problems, warn_of_problems
+from mops_ppl.results.checks import check_draws, warn_of_problems
 from mops_ppl.results.drawn import Drawn
 from mops_ppl.results.log_prior import OMITTED, log_prior
 from mops_ppl.results.store import Store, refuse_too_many
@@ -149,6 +149,6 @@ def assemble(groups: Mapping[str, xr.Dataset], sampler: Sampler, target: Target)
         eta_prime=target.eta_prime,
         optimism_weight=target.weight,
         summarised=note,
-        sampling_problems=describe_problems(groups, sampler),
+        **check_draws(groups["posterior"], groups["sample_stats"], sampler),
     )
     return idata

@@ -30,7 +30,9 @@ from mops_ppl.storage import builtin_classes
 
 NETCDF = "application/x-netcdf"
 # The report shows labels that clients chose, on the service's own origin.
-_PAGE_POLICY = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_PAGE_POLICY = (
+    "default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'none'"
+)
 _REFUSED: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": schemas.Problem, "description": "Refused. Nothing has changed."},
     503: {"model": schemas.Problem, "description": "The disk or the analysis failed. Retry."},

@@ -1,14 +1,14 @@
 """The family of `Contextual`: normal reward weights in closed form, and logits by short HMC.
 
-A multinomial logit has no conjugate prior, but without optimism each (state, action) pair is a small
-regression of its own with a log-concave posterior. One pass over the data moves all pairs by a
-leapfrog step, and each passes its own Metropolis test, which makes the move exactly reversible. V_M,
-which costs a plan per distinct context, is then needed once per proposal and without its gradient,
-where NUTS needs both at every leapfrog step.
+A multinomial logit has no conjugate prior, but without optimism each (state, action) pair is a
+small regression of its own with a log-concave posterior. One pass over the data moves all pairs by
+a leapfrog step, and each passes its own Metropolis test, which makes the move exactly reversible.
+V_M, which costs a plan per distinct context, is then needed once per proposal and without its
+gradient, where NUTS needs both at every leapfrog step.
 
-The mass matrix is the curvature that a pair would have if its outcomes did not depend on the context.
-That is a Kronecker product of two small matrices, and a function of the counts alone, so nothing is
-tuned.
+The mass matrix is the curvature that a pair would have if its outcomes did not depend on the
+context. That is a Kronecker product of two small matrices, and a function of the counts alone, so
+nothing is tuned.
 """
 
 import math
@@ -148,7 +148,7 @@ class ContextualFamily(BlockFamily):
         }
 
     def _density(self, W: np.ndarray, target: Target) -> tuple[np.ndarray, np.ndarray]:
-        """Return each pair's log-density under the base, of shape (pair, 1, 1), and its gradient."""
+        """Return the base's log-density by pair, of shape (pair, 1, 1), and its gradient."""
         counts, z = _counts(target), (W - self._mean) / self._sd
         fit, slope = log_likelihoods(np.ascontiguousarray(W), counts.contexts, counts.cells)
         density = target.eta_prime * fit[:, None, None] - _half_square(z)

@@ -240,11 +240,12 @@ class Sweep:
         return features
 
     def _powers(self, group: Any, design: np.ndarray) -> Forms:
-        return Forms(np.full(len(design), group), design, self._power, _NO_FORMS.mean)
+        return Forms(np.full(len(design), group, np.int64), design, self._power, _NO_FORMS.mean)
 
     def _squares(self, group: Any, design: np.ndarray, now: State) -> Forms:
         weight = (now if "eta" in now else self._data)["eta"] * self._data["pair_count"]
-        return Forms(np.full(len(design), group), design, weight, self._data["pair_reward"])
+        groups = np.full(len(design), group, np.int64)
+        return Forms(groups, design, weight, self._data["pair_reward"])
 
     def _explore(
         self, x: np.ndarray, shapes: np.ndarray, powers: Forms, squares: Forms, effort: float

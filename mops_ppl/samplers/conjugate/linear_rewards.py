@@ -17,7 +17,7 @@ from mops_ppl.samplers.conjugate import reading
 
 
 def normal_parameters(model: pm.Model, name: str, shape: tuple[int, ...]) -> list[np.ndarray]:
-    """Return the mean and sd of each entry of a variable, or decline if it is not plainly normal."""
+    """Return the mean and sd of a variable's entries, or decline if it is not plainly normal."""
     variable = reading.lone_distribution(model, name)
     if not reading.is_a(variable, pm.Normal):
         raise Declined(f"{name!r} is not pm.Normal")

@@ -1,7 +1,7 @@
 """Dirichlet transition rows: sparse exact draws, and updates of their hyperparameters.
 
 A row's first entries are the columns seen from its site, in the order of `Tallies.columns`. The
-*rest* share one Dirichlet weight, which is split by stick-breaking until less than rounding is left.
+*rest* share one Dirichlet weight, split by stick-breaking until less than rounding is left.
 So a draw costs about as much as the data has entries, however many states there are.
 
 Hyperparameters are updated with the rows integrated out. The Dirichlet-multinomial likelihood

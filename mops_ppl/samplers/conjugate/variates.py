@@ -8,9 +8,9 @@ import numpy as np
 from numba.experimental import structref
 from numpy.random import Generator
 
-# Kernels work in preallocated arrays. Without reference counting, passing them tuples of arrays
-# costs nothing, which makes them several times faster.
-kernel = numba.njit(cache=True, _nrt=False, error_model="numpy")
+# Kernels work in preallocated arrays. Inlined and without reference counting, passing them tuples
+# of arrays costs nothing, which makes them several times faster.
+kernel = numba.njit(cache=True, _nrt=False, forceinline=True, error_model="numpy")
 
 TINY = 1e-250
 

@@ -1,0 +1,113 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import mops_ppl as mops
+from benchmarks.control_classes import pendulum_reward, returns, true_pendulum
+from mops_ppl.classes.fourier import FourierFeatures
+from mops_ppl.testing import check_model_class
+
+
+def reward(states, actions):
+    return -np.sum(states**2, axis=1) - 0.1 * actions[:, 0] ** 2
+
+
+def squashed(states, actions):
+    return np.hstack([np.tanh(states), actions])
+
+
+def small(size=1, **options):
+    bounds = {"state_bounds": np.outer([-3, 3], np.ones(size)), "action_bounds": [-1, 1]}
+    return mops.KNR(**bounds | {"reward": reward, "horizon": 4, "features": 6} | options)
+
+
+def test_it_keeps_the_contract():
+    findings = check_model_class(small(features=squashed, state_bounds=[-6, 6]))
+    assert "conjugate" in findings["recovery"]
+
+
+@pytest.mark.parametrize("size", [2, 5])
+def test_random_features_keep_the_contract(size):
+    # A draw of their prior leaves the bounds, where the planner does not look.
+    checks = ["shapes", "normalisation", "terms", "gradient", "recovery"]
+    assert list(check_model_class(small(size), checks=checks)) == checks
+
+
+def test_it_swings_up_the_pendulum_within_ten_episodes():
+    env = gym.make("Pendulum-v1")
+    agent = mops.MOPS(mops.KNR.from_env(env, pendulum_reward), seed=0)
+    assert agent.sampler.name == "conjugate"
+    played = mops.run(agent, env, 9, progressbar=False).episode_return.values
+    informed = returns(lambda state: true_pendulum(), range(12)).mean()
+    assert informed > -200 and played[0] < -700
+    assert returns(agent.ask, range(12)).mean() > 1.15 * informed
+
+
+def test_results_say_that_planning_is_approximate():
+    agent = mops.MOPS(small(noise=0.1), seed=0)
+    text = agent.sample_posterior(400, 2).attrs["approximation"]
+    assert "approximate" in text and "101 states" in text
+
+
+def test_random_features_approach_the_squared_exponential_kernel():
+    rng, low, high = np.random.default_rng(0), np.array([0.0, -10.0]), np.array([2.0, 30.0])
+    points = rng.uniform(low, high, (6, 2))
+    waves = FourierFeatures(low, high, 20_000, [0.5, 2], rng)(*np.hsplit(points, 2))[:, 3:]
+    gaps = (points[:, None] - points) / [0.5, 40]
+    np.testing.assert_allclose(waves @ waves.T, np.exp(-0.5 * np.sum(gaps**2, axis=2)), atol=0.03)
+
+
+def test_the_default_prior_expects_the_state_to_stay():
+    model_class, states = small(state_bounds=[10, 14], action_bounds=[0, 5]), np.array([[11.0]])
+    mean, _ = model_class.block_prior("W")
+    assert model_class.features(states, np.ones((1, 1))) @ mean.T == pytest.approx(states)
+
+
+@pytest.mark.parametrize("options", [{"seed": 3, "lengthscale": 0.5}, {"features": squashed}])
+def test_arguments_rebuild_the_same_planner(options):
+    model_class = small(state_points=11, **options)
+    again = mops.KNR(**model_class.arguments())
+    np.testing.assert_array_equal(again.planner.features, model_class.planner.features)
+    assert again.return_range == model_class.return_range == (-36.4, 0)
+
+
+def test_a_function_may_write_into_its_arguments():
+    def careless(states, actions):
+        states *= 0
+        return np.hstack([states, actions])
+
+    assert small(features=careless).return_range == small().return_range
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"state_bounds": [-np.inf, 1]}, "must be finite"),
+        ({"action_bounds": [1, -1]}, "low < high"),
+        ({"reward": lambda x, a: x}, r"reward\(states, actions\) must have shape \(505,\)"),
+        ({"reward": lambda x, a: np.where(x[:, 0] > 2, np.nan, 0)}, "not finite at state"),
+        ({"reward": lambda x, a: np.ones(len(x))}, "nothing to plan for"),
+        ({"features": lambda x, a: x[:, 0]}, "column_stack"),
+        ({"features": "fourier"}, "unless it is a function"),
+        ({"features": squashed, "lengthscale": 1}, "for random features"),
+        ({"planner": "mpc"}, "planner must be"),
+        ({"state_points": 1}, "2 or more"),
+        ({"features": 10**6}, "regression would hold .* limit is"),
+        ({"size": 4, "state_points": 1000}, "table of features would hold .* limit is"),
+        ({"size": 500}, "fit would hold .* limit is"),
+        ({"action_bounds": [[-1] * 40, [1] * 40]}, "table of features would hold .* limit is"),
+        ({"horizon": 10**8}, "policy would hold .* limit is"),
+    ],
+)
+def test_bad_arguments_are_refused(change, message):
+    with pytest.raises(ValueError, match=message):
+        small(**change)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("FrozenLake-v1", "needs a Box"), ("mops_ppl/LinearQuadratic-v0", "state_bounds=")],
+)
+def test_from_env_says_what_it_needs(name, message):
+    with pytest.raises(ValueError, match=message):
+        mops.KNR.from_env(gym.make(name), reward)

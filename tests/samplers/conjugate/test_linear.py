@@ -1,0 +1,179 @@
+"""The linear classes' posteriors, against importance sampling from their priors."""
+
+from functools import cache
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytest
+
+import mops_ppl as mops
+from mops_ppl.samplers.conjugate import linear, lines
+from mops_ppl.samplers.conjugate.ladder import FRESH, Move
+from tests import linear_cases as cases
+
+LIMIT = 4.5  # standard errors; each comparison has up to 60 quantities
+SLICED = [name for name in cases.BUILDERS if name != "signed_mixture"]
+
+pytestmark = pytest.mark.filterwarnings("ignore::mops_ppl.samplers.SamplingWarning")
+
+
+def quantities(name, variables):
+    """Return (model, quantity): the value, the fit, every entry and their squares."""
+    scores = cases.scores(name, variables)
+    columns = [scores["value"], scores["transition"], scores["reward"]]
+    columns += [variables[key].reshape(len(columns[0]), -1) for key in sorted(variables)]
+    table = np.column_stack(columns)
+    return np.hstack([table, table[:, 3:] ** 2]), scores
+
+
+@cache
+def reference(name, optimism=True):
+    table, scores = quantities(name, cases.case(name).draw(np.random.default_rng(0), 60_000))
+    log_weight = scores["reward"] + scores["transition"] + optimism * scores["optimism"]
+    weight = np.exp(log_weight - log_weight.max())
+    weight /= weight.sum()
+    assert 1 / (weight**2).sum() > 500
+    mean = weight @ table
+    return mean, weight**2 @ (table - mean) ** 2
+
+
+def worst_error(name, variables, optimism=True):
+    """Return the largest gap to the reference, in standard errors, for one chain."""
+    table, _ = quantities(name, variables)
+    mean, variance = reference(name, optimism)
+    varies = np.flatnonzero(np.ptp(table, axis=0) > 1e-9)
+    errors = np.array([az.mcse(table[None, :, i]) for i in varies], float)
+    return (
+        np.abs(table.mean(axis=0) - mean)[varies] / np.hypot(errors, variance[varies] ** 0.5)
+    ).max()
+
+
+def sample(name, agent, draws=500, **options):
+    posterior = agent.sample_posterior(draws, 1, **options)["posterior"]
+    return {
+        key: posterior[key].values[0] for key in cases.case(name).draw(np.random.default_rng(0), 1)
+    }
+
+
+@pytest.mark.parametrize("name", cases.BUILDERS)
+def test_the_optimistic_posterior_is_right_and_the_check_sees_missing_optimism(name):
+    agent = cases.told_agent(name)
+    assert agent.sampler.name == ("conjugate" if name in SLICED else "nuts")
+    assert worst_error(name, sample(name, agent)) < LIMIT
+    assert worst_error(name, sample(name, agent, optimism=False)) > LIMIT
+
+
+@pytest.mark.parametrize("name", ["mixture", "linear_mdp"])
+def test_the_check_sees_a_kernel_that_ignores_the_prior(name, monkeypatch):
+    def flat(rng, x, shapes, *rest):
+        lines.explore(rng, x, np.ones_like(shapes), *rest)
+
+    monkeypatch.setattr(linear, "explore", flat)
+    variables = sample(name, cases.told_agent(name), optimism=False)
+    assert worst_error(name, variables, optimism=False) > LIMIT
+
+
+@pytest.mark.parametrize("name", ["mixture_with_reward_features", "linear_mdp"])
+@pytest.mark.parametrize("move", [Move(0.3, 0.0, False), Move(1.0, 3.0, False)])
+def test_small_moves_keep_the_posterior(name, move):
+    chain = walk(cases.told_agent(name), move, 3000)
+    assert worst_error(name, chain, optimism=False) < LIMIT
+
+
+def walk(agent, move, sweeps):
+    kernel, target = agent.sampler.family.kernel(np.random.default_rng(0)), agent.posterior.target
+    particle, states = kernel.start(target), []
+    for _ in range(sweeps):
+        kernel.propose(particle, particle, move, target)
+        states.append(kernel.state(particle))
+    return {key: np.array([state[key] for state in states]) for key in states[0]}
+
+
+@pytest.mark.parametrize("name", SLICED)
+def test_reported_scores_are_those_of_the_definition(name):
+    agent = cases.told_agent(name)
+    draw = agent.sampler.chain(np.random.default_rng(0)).draw(agent.posterior.target)
+    expected = cases.scores(name, {key: x[None] for key, x in draw.variables().items()})
+    assert draw.scores() == pytest.approx({key: x[0] for key, x in expected.items()})
+
+
+def one_pair(next_states):
+    n = len(next_states)
+    zeros = [0] * n
+    return {
+        "episode": list(range(n)),
+        **{"step": zeros, "state": zeros, "action": zeros, "reward": [0.5] * n},
+        "next_state": next_states,
+    }
+
+
+def test_a_direction_without_data_mixes_however_much_data_there_is():
+    # 40,000 visits fix the mean of two measures, and leave their difference to the flat prior.
+    agent = mops.MOPS(mops.LinearMDP(np.full((2, 1, 2), 0.5), 1), seed=0)
+    agent.tell(one_pair([0, 1] * 20_000))
+    chain = walk(agent, FRESH, 1000)
+    for free in (chain["mu"][:, 0, 0], chain["reward_weights"][:, 0]):
+        assert az.ess(free[None]) > 300
+        assert free.std() == pytest.approx(12**-0.5, rel=0.1)
+
+
+def test_nearly_equal_kernels_mix():
+    kernels = np.array([[0.5, 0.5], [0.502, 0.498], [0.1, 0.9]])[:, None, None].repeat(2, axis=1)
+    agent = mops.MOPS(mops.LinearMixture(kernels, np.zeros((2, 1)), 1), seed=0)
+    agent.tell(one_pair([0, 0, 1, 1, 1] * 8000))
+    assert az.ess(walk(agent, FRESH, 1000)["theta"][None, :, 0]) > 300
+
+
+def test_a_very_sparse_prior_is_reproduced():
+    model_class = mops.LinearMDP(np.ones((16, 1, 1)), 1)
+    with pm.Model() as prior:
+        pm.Dirichlet("mu", np.full((1, 16), 0.03))
+    mu = walk(mops.MOPS(model_class, prior), FRESH, 3000)["mu"][:, 0]
+    # A Dirichlet's entries have E[x^2] = (a + 1) / (n (n a + 1)).
+    squares = (mu**2).sum(axis=1)
+    assert abs(squares.mean() - 1.03 / 1.48) < 4 * az.mcse(squares[None])
+
+
+def test_strong_optimism_does_not_hold_a_model_that_new_data_refutes():
+    kernels = np.array([[0.1, 0.9], [0.9, 0.1]])[:, None, None].repeat(2, axis=1)
+    agent = mops.MOPS(mops.LinearMixture(kernels, [[0], [1]], 2), optimism=0.1, seed=0)
+    for _ in range(3):
+        agent.tell(one_pair([1] * 10))
+        agent.ask(0)
+    agent.tell(one_pair([0, 0, 0, 1] * 500))
+    # The value is the chance p of state 1, and p^530 (1 - p)^1500 exp(203 p) peaks at 0.281.
+    assert agent.ask(0).value == pytest.approx(0.281, abs=0.04)
+
+
+def hierarchical():
+    pm.Dirichlet("theta", pm.Gamma("c", 2, 2) * np.ones(3))
+
+
+def with_potential():
+    pm.Potential("lean", 5 * pm.Dirichlet("theta", np.ones(3))[0])
+
+
+@pytest.mark.parametrize(
+    ("write", "reason"),
+    [
+        (hierarchical, "are random"),
+        (with_potential, "'lean' in the prior depends on 'theta'"),
+        (lambda: pm.Dirichlet("theta", np.full(3, 0.001)), "underflow"),
+        (lambda: pm.HalfNormal("eta"), "'eta' is not Gamma"),
+    ],
+)
+def test_other_priors_go_to_nuts(write, reason):
+    with pm.Model() as prior:
+        write()
+    sampler = mops.MOPS(cases.case("mixture").model_class, prior).sampler
+    assert sampler.name == "nuts"
+    assert reason in sampler.reason
+
+
+def test_a_priors_deterministics_are_reported():
+    with pm.Model() as prior:
+        pm.Deterministic("first", pm.Dirichlet("theta", np.ones(3))[0])
+    agent = mops.MOPS(cases.case("mixture").model_class, prior, sampler="conjugate")
+    posterior = agent.sample_posterior(5, 1)["posterior"]
+    np.testing.assert_array_equal(posterior["first"], posterior["theta"][..., 0])
