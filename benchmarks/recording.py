@@ -10,7 +10,6 @@ median over seeds.
 
 import sys
 import time
-from pathlib import Path
 from statistics import median
 from unittest.mock import patch
 

@@ -85,4 +85,6 @@ def river_values(log, size, seed=0):
     """V(0) of draws from the Dirichlet(1/6) posterior without optimism."""
     rng, alpha = np.random.default_rng(seed), counts_of(log, 6, 2) + 1 / 6
     batches = (np.broadcast_to(alpha, (20_000, 6, 2, 6)) for _ in range(size // 20_000))
-    return np.concatenate([start_values(dirichlet_rows(rng, a), riverswim()[1], 20) for a in batches])
+    return np.concatenate(
+        [start_values(dirichlet_rows(rng, a), riverswim()[1], 20) for a in batches]
+    )

@@ -205,10 +205,14 @@ def _optimism(result: xr.DataTree, now: dict[str, float], scale: float) -> Answe
     if not result.attrs["includes_optimism"]:
         return "good", "It is left out here."
     shift, error = now["optimism_shift"], now["optimism_shift_se"]
-    evidence = f"It moves value by {_round(shift, 2)}" + (f" (± {_round(error, 2)})" if error else "")
+    evidence = f"It moves value by {_round(shift, 2)}" + (
+        f" (± {_round(error, 2)})" if error else ""
+    )
     cost, sure = max(now.get("optimism_cost", 0.0), 0.0), shift - 2 * error
     if "optimism_cost" in now:
-        evidence += f", and its policies give up {_round(cost, 2)} an episode in models drawn without it"
+        evidence += (
+            f", and its policies give up {_round(cost, 2)} an episode in models drawn without it"
+        )
     refuted = result.attrs["optimism_weight"] * sure > MAX_DIVERGENCE
     if refuted and max(sure, cost) > NEGLIGIBLE * scale:
         advice = "Lower optimism, or let it shrink like 1 / sqrt(episodes), as the default does."

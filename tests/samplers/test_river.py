@@ -64,7 +64,9 @@ def test_batches_match_importance_sampling(agents, base_values, sampler, weight)
     assert z_score(values > SHORT_CUT, base_values > SHORT_CUT, tilt) < 4
 
 
-def test_the_comparison_catches_a_sampler_that_only_climbs_halfway(agents, base_values, monkeypatch):
+def test_the_comparison_catches_a_sampler_that_only_climbs_halfway(
+    agents, base_values, monkeypatch
+):
     accepts = Ladder._accepts
     monkeypatch.setattr(Ladder, "_accepts", lambda self, ratio: accepts(self, ratio / 2))
     values = sample_values(agents["conjugate"], 10, 1000).values

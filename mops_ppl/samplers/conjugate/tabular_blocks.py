@@ -138,7 +138,9 @@ class RewardBlock:
             mass = ndtr((high - centre) / width) - ndtr((low - centre) / width)
             parts.append([centre, width**-2, 1 / (mass * width * math.sqrt(2 * math.pi)), weight])
         self.prior = self.prior._replace(
-            support=np.array([[low, high, 1.0, 1.0]]), parts=np.array([parts]), lumps_weight=tabular_prior.LUMPS_WEIGHT
+            support=np.array([[low, high, 1.0, 1.0]]),
+            parts=np.array([parts]),
+            lumps_weight=tabular_prior.LUMPS_WEIGHT,
         )
         self.start += [weight / sum(weights) for weight in weights]
         self.description = "R has the default mixture"
