@@ -21,7 +21,7 @@ from mops_ppl.classes.base import (
     finite_array,
     running_mean,
 )
-from mops_ppl.classes.finite_state import _end_label
+from mops_ppl.classes.finite_state import next_state_labels
 from mops_ppl.history import Episodes, Statistics
 from mops_ppl.history.contextual import ContextCounts, pairs_and_columns
 from mops_ppl.history.moments import squared_error
@@ -100,9 +100,7 @@ class Contextual(ModelClass):
         self.features = partial(
             _features, (low + high) / 2, np.where(low < high, high - low, 2) / 2
         )
-        following = states.coordinate
-        if terminates:
-            following = np.append(following.astype(str), _end_label(following))
+        following = next_state_labels(states, terminates)
         self.coords = {
             "state": states.coordinate,
             "action": actions.coordinate,
@@ -147,8 +145,10 @@ class Contextual(ModelClass):
         return Terms(
             squared_error=squared_error(theta, data),
             count=data["reward_count"],
-            log_likelihood=differentiable(contextual.likelihood_kernel, W, theta, contexts, cells),
-            value=differentiable(contextual.value_kernel, W, theta, contexts, self.start, horizon),
+            log_likelihood=differentiable(contextual.likelihood_kernel, [W], contexts, cells),
+            value=differentiable(
+                contextual.value_kernel, (W, theta), contexts, self.start, horizon
+            ),
         )
 
     def evaluate(self, parameters: Parameters, context: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

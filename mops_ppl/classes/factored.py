@@ -182,7 +182,7 @@ class Factored(ModelClass):
             squared_error=squared_error(R[None], data),
             count=data["reward_count"],
             log_likelihood=count_log_likelihood(data["transition_count"], P),
-            value=differentiable(factored.value_kernel, P, R, *held),
+            value=differentiable(factored.value_kernel, (P, R), *held),
         )
 
     def plan(self, parameters: Parameters, context: Any) -> Plan:

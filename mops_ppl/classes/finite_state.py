@@ -80,9 +80,7 @@ class FiniteStateClass(ModelClass):
             return_range=return_range,
             terminates=terminates,
         )
-        following = states.coordinate
-        if terminates:
-            following = np.append(following.astype(str), _end_label(following))
+        following = next_state_labels(states, terminates)
         self.coords = {
             **({"step": np.arange(horizon)} if per_step else {}),
             "state": states.coordinate,
@@ -180,8 +178,11 @@ def _pairs(episodes: Episodes, ndim: int) -> tuple[np.ndarray, ...]:
     return (episodes.step, episodes.state, episodes.action)[-ndim:]
 
 
-def _end_label(labels: np.ndarray) -> str:
-    label = "end"
-    while label in labels.astype(str):
-        label = f"({label})"
-    return label
+def next_state_labels(states: Labels, terminates: bool) -> np.ndarray:
+    """Return the `next_state` coordinate, with a last label for the end if episodes can end."""
+    if not terminates:
+        return states.coordinate
+    labels, end = states.coordinate.astype(str), "end"
+    while end in labels:
+        end = f"({end})"
+    return np.append(labels, end)

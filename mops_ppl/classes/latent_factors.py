@@ -13,13 +13,13 @@ import pymc as pm
 from numpy.typing import ArrayLike
 
 from mops_ppl.classes.base import Parameters, check_distributions, check_size, finite_array
-from mops_ppl.classes.finite_state import _end_label
+from mops_ppl.classes.finite_state import next_state_labels
 from mops_ppl.classes.linear_base import LinearClass, draw_entries, simplex_prior
 from mops_ppl.history import Episodes
 from mops_ppl.history.visits import Coded
 from mops_ppl.planning.action_box import BoxPlan, spread_over
-from mops_ppl.planning.linear import factor_induction
-from mops_ppl.planning.linear_ops import FactorValue
+from mops_ppl.planning.kernel_op import differentiable
+from mops_ppl.planning.linear import factor_induction, factor_kernel
 from mops_ppl.planning.plan import Plan, TablePlan
 from mops_ppl.spaces import Box, Labels, Space, positive_integer
 
@@ -81,9 +81,7 @@ class LatentFactorClass(LinearClass):
                 f"V_M is the best value over {len(self.candidates)} fixed actions in the box, so a "
                 "lower bound; played actions improve on those by local search"
             )
-        following = states.coordinate
-        if terminates:
-            following = np.append(following.astype(str), _end_label(following))
+        following = next_state_labels(states, terminates)
         self.coords = {"factor": np.arange(rank), "next_state": following}
         self.dims = {"mu": ("factor", "next_state"), "reward_weights": ("factor",)}
         self.measure_shape = float(np.clip(PSEUDO_COUNTS / len(following), *SHAPE_LIMITS))
@@ -134,7 +132,9 @@ class LatentFactorClass(LinearClass):
         return (phi * parameters["reward_weights"]).sum(axis=1), joint.sum(axis=1)
 
     def symbolic_value(self, parameters: Mapping[str, Any], start: Any) -> Any:
-        return FactorValue(self.horizon)(*self._factors(parameters), start)[0]
+        return differentiable(
+            factor_kernel, self._factors(parameters), start, np.int64(self.horizon)
+        )
 
     def start_values(self, parameters: Parameters) -> np.ndarray:
         return self._solve(parameters)[0][0]

@@ -26,7 +26,8 @@ from mops_ppl.classes.polytope import valid_weights
 from mops_ppl.history import Episodes
 from mops_ppl.history.visits import Coded
 from mops_ppl.planning.induction import Rows, backward_induction
-from mops_ppl.planning.linear_ops import SparseValue
+from mops_ppl.planning.kernel_op import differentiable
+from mops_ppl.planning.linear import sparse_kernel
 from mops_ppl.planning.plan import Plan, TablePlan
 from mops_ppl.spaces import Labels, positive_integer
 
@@ -228,8 +229,8 @@ class LinearMixture(LinearClass):
         return terms._replace(log_likelihood=pt.where(valid, terms.log_likelihood, -np.inf))
 
     def symbolic_value(self, parameters: Mapping[str, Any], start: Any) -> Any:
-        probability, R = self._tables(parameters)
-        return SparseValue(self.horizon)(probability, R, self._first, self._column, start)[0]
+        held = np.int64(self.horizon), self._first, self._column, start
+        return differentiable(sparse_kernel, self._tables(parameters), *held)
 
     def start_values(self, parameters: Parameters) -> np.ndarray:
         return self._solve(parameters)[0][0, :-1]

@@ -111,15 +111,14 @@ def value_kernel(
     W: np.ndarray, theta: np.ndarray, contexts: np.ndarray, start: np.ndarray, horizon: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """Run `mean_value` for a `KernelOp`."""
-    # The copies give one signature, whatever the inputs' layout and write flags.
     steps, wanted = np.int64(horizon.item()), np.bool_(True)
     return mean_value(W.copy(), theta.copy(), contexts.copy(), start.copy(), steps, wanted)
 
 
 @_compiled
 def likelihood_kernel(
-    W: np.ndarray, theta: np.ndarray, contexts: np.ndarray, cells: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray]:
+    W: np.ndarray, contexts: np.ndarray, cells: np.ndarray
+) -> tuple[float, np.ndarray]:
     """Run `log_likelihoods` for a `KernelOp`."""
     totals, slope = log_likelihoods(W.copy(), contexts.copy(), cells.copy())
-    return totals.sum(), slope, np.zeros(theta.shape)
+    return totals.sum(), slope

@@ -5,14 +5,13 @@ gradients in the first two, as `OptimalValue` does for tables.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import DisconnectedType, grad_not_implemented
-from pytensor.graph import Apply, Op
+from pytensor.graph import Apply
 from pytensor.link.numba.dispatch.basic import (
     generate_fallback_impl,
     numba_funcify,
@@ -20,33 +19,13 @@ from pytensor.link.numba.dispatch.basic import (
 )
 
 from mops_ppl.planning import riccati
+from mops_ppl.planning.kernel_op import GradientOp, source_version
 from mops_ppl.planning.riccati import value_and_gradient
-from mops_ppl.planning.value_op import source_version
 
 
-class _ControlValue(Op):
-    def solve(self, *inputs: Any) -> tuple[float, np.ndarray, np.ndarray]:
-        raise NotImplementedError
-
+class _ControlValue(GradientOp):
     def make_node(self, *inputs: Any) -> Apply:
-        tensors = [pt.as_tensor(x).astype("float64") for x in inputs]
-        return Apply(self, tensors, [pt.dscalar(), tensors[0].type(), tensors[1].type()])
-
-    def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: Sequence[Any]) -> None:
-        results = self.solve(*(np.array(x, order="C") for x in inputs))
-        for output, result in zip(outputs, results, strict=True):
-            output[0] = np.asarray(result)
-
-    def infer_shape(self, node: Apply, shapes: Sequence[Any]) -> list[Any]:
-        return [(), shapes[0], shapes[1]]
-
-    def pullback(
-        self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]
-    ) -> list[Any]:
-        slopes = [grad_not_implemented(self, i, x) for i, x in enumerate(inputs)]
-        if all(isinstance(c.type, DisconnectedType) for c in cotangents[1:]):
-            slopes[:2] = cotangents[0] * outputs[1], cotangents[0] * outputs[2]
-        return slopes
+        return super().make_node(*(pt.as_tensor(x).astype("float64") for x in inputs))
 
 
 class RiccatiValue(_ControlValue):

@@ -152,7 +152,6 @@ def value_kernel(
     P: np.ndarray, R: np.ndarray, start: np.ndarray, horizon: np.ndarray, *arrays: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """Run `value_and_gradient` for a `KernelOp`, which passes the schedule array by array."""
-    # The copies give one signature, whatever the inputs' layout and write flags.
     a, b, c, d, e, f, g, h = arrays
     schedule = Schedule(
         a.copy(), b.copy(), c.copy(), d.copy(), e.copy(), f.copy(), g.copy(), h.copy()

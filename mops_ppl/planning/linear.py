@@ -105,3 +105,23 @@ def sparse_value_and_gradient(
                 for i in range(first[row], first[row + 1]):
                     d_probability[i] += mass * values[step + 1, column[i]]
     return value, d_probability, dR
+
+
+@numba.njit(cache=True)
+def factor_kernel(
+    phi: np.ndarray, mu: np.ndarray, weights: np.ndarray, start: np.ndarray, horizon: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+    """Run `factor_value_and_gradient` for a `KernelOp`."""
+    steps = np.int64(horizon.item())
+    return factor_value_and_gradient(phi.copy(), mu.copy(), weights.copy(), start.copy(), steps)
+
+
+@numba.njit(cache=True)
+def sparse_kernel(
+    probability: np.ndarray, R: np.ndarray, horizon: np.ndarray, *arrays: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Run `sparse_value_and_gradient` for a `KernelOp`."""
+    (first, column, start), steps = arrays, np.int64(horizon.item())
+    return sparse_value_and_gradient(
+        probability.copy(), R.copy(), first.copy(), column.copy(), start.copy(), steps
+    )

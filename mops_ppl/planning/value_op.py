@@ -6,30 +6,19 @@ dV/dP(s' | s, a) = sum_h d_h(s, a) V_{h+1}(s'). Differentiating through `pt.max`
 the whole gradient to each of several tied actions.
 """
 
-import inspect
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import DisconnectedType, grad_not_implemented
-from pytensor.graph import Apply, Op
+from pytensor.graph import Apply
 from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
 from pytensor.tensor import TensorVariable
 
 from mops_ppl.planning import induction
 from mops_ppl.planning.induction import backward_induction, compress, occupancy
-
-
-def source_version(*objects: Any) -> int:
-    """Return a cache version that changes with the source files of these modules or functions.
-
-    PyTensor's disk cache otherwise keeps serving an Op's old code after its kernel has changed.
-    """
-    modules = [inspect.getmodule(getattr(item, "py_func", item)) for item in objects]
-    return zlib.crc32("".join(inspect.getsource(m) for m in modules if m is not None).encode())
+from mops_ppl.planning.kernel_op import GradientOp, source_version
 
 
 @numba.njit(cache=True)
@@ -60,37 +49,16 @@ def value_and_gradient(
     return value, dP, dR
 
 
-class OptimalValue(Op):
-    """`value_and_gradient` as an Op. Its last two outputs serve its own pullback."""
+class OptimalValue(GradientOp):
+    """`value_and_gradient` as an Op."""
 
     __props__ = ("horizon",)
 
     def __init__(self, horizon: int) -> None:
         self.horizon = horizon
 
-    def make_node(self, P: Any, R: Any, start: Any) -> Apply:
-        P, R, start = (pt.as_tensor(x).astype("float64") for x in (P, R, start))
-        return Apply(self, [P, R, start], [pt.dscalar(), P.type(), R.type()])
-
-    def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: Sequence[Any]) -> None:
-        P, R, start = (np.array(x, order="C") for x in inputs)
-        results = value_and_gradient(P, R, start, self.horizon)
-        for output, result in zip(outputs, results, strict=True):
-            output[0] = np.asarray(result)
-
-    def infer_shape(self, node: Apply, shapes: Sequence[Any]) -> list[Any]:
-        return [(), shapes[0], shapes[1]]
-
-    def pullback(
-        self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]
-    ) -> list[Any]:
-        if not all(isinstance(c.type, DisconnectedType) for c in cotangents[1:]):
-            return [grad_not_implemented(self, i, x) for i, x in enumerate(inputs)]
-        return [
-            cotangents[0] * outputs[1],
-            cotangents[0] * outputs[2],
-            grad_not_implemented(self, 2, inputs[2]),
-        ]
+    def solve(self, *inputs: Any) -> tuple[Any, ...]:
+        return value_and_gradient(*inputs, self.horizon)
 
 
 @register_funcify_default_op_cache_key(OptimalValue)
@@ -118,4 +86,5 @@ def optimal_value(P: Any, R: Any, start: Any, horizon: int) -> TensorVariable:
         The weight of each start state.
     horizon : int
     """
+    start = pt.as_tensor(start).astype("float64")
     return OptimalValue(horizon)(pt.atleast_Nd(P, n=4), pt.atleast_Nd(R, n=3), start)[0]

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import mops_ppl as mops
 from mops_ppl.envs.continuous_action import ContinuousActionEnv
 from mops_ppl.planning.action_box import climb, spread_over
-from mops_ppl.planning.linear import factor_value_and_gradient
-from mops_ppl.planning.linear_ops import FactorValue
+from mops_ppl.planning.kernel_op import differentiable
+from mops_ppl.planning.linear import factor_kernel, factor_value_and_gradient
 from mops_ppl.spaces import Box
 from tests import linear_cases as cases
 
@@ -43,7 +43,8 @@ def test_factor_values_and_gradients_are_those_of_the_dense_tables(seed, n_state
 
 def test_the_compiled_op_gives_tied_actions_one_gradient():
     weights = pt.dvector()
-    value = FactorValue(5)(np.ones((2, 4, 1)), np.full((1, 2), 0.5), weights, [1.0, 0.0])[0]
+    varied = np.ones((2, 4, 1)), np.full((1, 2), 0.5), weights
+    value = differentiable(factor_kernel, varied, np.array([1.0, 0.0]), np.int64(5))
     found = pytensor.function([weights], [value, pt.grad(value, weights)[0]], mode="NUMBA")([0.3])
     assert found == pytest.approx([1.5, 5])
 
