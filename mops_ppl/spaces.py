@@ -6,7 +6,7 @@ Everything below the agent speaks in *codes*: an index for a finite set, a float
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -158,6 +158,20 @@ Space = Labels | Box
 def as_labels(labels: "int | Iterable[Any] | Labels", name: str) -> Labels:
     """Accept a count, the labels themselves or a finished set."""
     return labels if isinstance(labels, Labels) else Labels(labels, name)
+
+
+def wrappers(env: gym.Env) -> Iterator[gym.Wrapper]:
+    """Yield an environment's wrappers, from the outside in."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+
+
+def time_limit(env: gym.Env) -> int | None:
+    """Return the number of steps after which episodes are cut, if there is one."""
+    # `env.spec` knows only the outermost limit, and only for registered environments.
+    limited = (layer for layer in wrappers(env) if isinstance(layer, gym.wrappers.TimeLimit))
+    return min((layer._max_episode_steps for layer in limited), default=None)
 
 
 def _encode_rows(space: Space, values: Sequence[Any], column: str) -> np.ndarray:

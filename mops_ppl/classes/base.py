@@ -250,7 +250,8 @@ def check_size(entries: int, what: str) -> None:
     if entries > MAX_ENTRIES:
         raise ValueError(
             f"{what} would hold {entries:,} numbers ({entries * 8e-9:,.1f} GB), and the limit is "
-            f"{MAX_ENTRIES:,} ({MAX_ENTRIES * 8e-9:.0f} GB). Use a smaller or more structured class."
+            f"{MAX_ENTRIES:,} ({MAX_ENTRIES * 8e-9:.0f} GB). "
+            "Use a smaller or more structured class."
         )
 
 

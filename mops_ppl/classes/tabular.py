@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from mops_ppl.classes import tabular_prior
 from mops_ppl.classes.base import Parameters, finite_array
 from mops_ppl.classes.finite_state import FiniteStateClass
-from mops_ppl.spaces import Labels
+from mops_ppl.spaces import Labels, time_limit
 
 
 class Tabular(FiniteStateClass):
@@ -86,7 +86,7 @@ class Tabular(FiniteStateClass):
         states = Labels.from_gym(env.observation_space, "state")
         actions = Labels.from_gym(env.action_space, "action")
         if horizon is None:
-            horizon = (env.spec and env.spec.max_episode_steps) or _stated(env, "horizon")
+            horizon = time_limit(env) or _stated(env, "horizon")
         if horizon is None:
             raise ValueError(
                 "The environment has no time limit, so give the number of steps in an episode as "

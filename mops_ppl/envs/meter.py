@@ -9,7 +9,18 @@ from mops_ppl.classes.base import ModelClass
 from mops_ppl.planning.induction import Rows, backward_induction, compress, policy_values
 from mops_ppl.planning.plan import TablePlan
 from mops_ppl.policies import Policy
-from mops_ppl.spaces import Labels
+from mops_ppl.spaces import Labels, time_limit, wrappers
+
+# These wrappers have a `step` of their own, and leave states, actions and rewards as they are.
+_ONLOOKERS = (
+    gym.wrappers.TimeLimit,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+    gym.wrappers.RecordEpisodeStatistics,
+    gym.wrappers.RecordVideo,
+    gym.wrappers.RenderCollection,
+    gym.wrappers.HumanRendering,
+)
 
 
 class Meter(Protocol):
@@ -55,7 +66,10 @@ class TableMeter:
 
 
 def find_meter(env: gym.Env, model_class: ModelClass) -> Meter | None:
-    """Return a meter for the environment, or None if its true model is not exposed."""
+    """Return a meter for the environment, or None if its true model is not exposed.
+
+    A wrapper with a `step` of its own hides the model, unless it sets ``keeps_model = True``.
+    """
     if hasattr(env.unwrapped, "regret_meter") and not _is_altered(env):
         return env.unwrapped.regret_meter(model_class)
     states, actions = model_class.states, model_class.actions
@@ -63,7 +77,7 @@ def find_meter(env: gym.Env, model_class: ModelClass) -> Meter | None:
         return None
     if (truth := true_tables(env, states, actions)) is None:
         return None
-    limit = (env.spec and env.spec.max_episode_steps) or model_class.horizon
+    limit = time_limit(env) or model_class.horizon
     return TableMeter(truth, states.n, actions.n, min(limit, model_class.horizon))
 
 
@@ -75,22 +89,38 @@ def true_tables(env: gym.Env, states: Labels, actions: Labels) -> Truth | None:
     if isinstance(getattr(core, "P", None), dict):
         return _from_lists(core.P, states, actions)
     if isinstance(getattr(core, "dynamics", None), dict) and "tx_mat" in core.dynamics:
-        P = core.dynamics["tx_mat"].reshape(-1, states.n)
-        R = np.einsum("ij,ij->i", P, core.dynamics["r_mat"].reshape(P.shape))
-        return Truth(compress(np.ascontiguousarray(P, dtype=float)), R)
+        return _from_arrays(env, states, actions)
     return None
 
 
 def _is_altered(env: gym.Env) -> bool:
-    """Whether a wrapper makes the inner environment's model untrue of the outer one."""
-    while isinstance(env, gym.Wrapper):
-        standard = type(env).__module__.startswith("gymnasium.wrappers")
-        if isinstance(env, gym.ObservationWrapper | gym.ActionWrapper | gym.RewardWrapper) or (
-            standard and "Reward" in type(env).__name__
-        ):
-            return True
-        env = env.env
-    return False
+    """Whether the inner environment's model may be untrue of the outer one."""
+    core = env.unwrapped
+    # These options of Taxi and ICU-Sepsis act outside their tables.
+    if getattr(core, "fickle_passenger", False):
+        return True
+    if getattr(core, "_inadmissible_action_strategy", None) == "terminate":
+        return True
+    return not all(
+        type(layer).step in (gym.Wrapper.step, *(kind.step for kind in _ONLOOKERS))
+        # ICU-Sepsis's own wrapper numbers the actions as its tables do.
+        or (type(layer).__name__ == "FlattenActionWrapper" and hasattr(core, "dynamics"))
+        or getattr(layer, "keeps_model", False)
+        for layer in wrappers(env)
+    )
+
+
+def _from_arrays(env: gym.Env, states: Labels, actions: Labels) -> Truth:
+    core: Any = env.unwrapped
+    P, rewards = core.dynamics["tx_mat"], core.dynamics["r_mat"]
+    state_codes = states.encode_all(range(len(P)), "state")
+    action_codes = actions.encode_all(Labels.from_gym(env.action_space, "action").labels, "action")
+    pairs = np.ix_(np.argsort(state_codes), np.argsort(action_codes))
+    rows = compress(np.ascontiguousarray(P[pairs], dtype=float).reshape(-1, len(P)))
+    ends = [core._is_terminal_state(state) for state in range(len(P))]
+    columns = np.where(ends, states.n, state_codes).astype(np.uint32)
+    R = np.einsum("sat,sat->sa", P, rewards)[pairs].astype(float)
+    return Truth(rows._replace(column=columns[rows.column]), R.ravel())
 
 
 def _from_lists(table: dict[Any, Any], states: Labels, actions: Labels) -> Truth:
