@@ -1,6 +1,6 @@
-"""Time and memory to read a log, tell it, and save and load the agent, as the log grows.
+"""Time and memory to read a log, as it grows.
 
-    python benchmarks/logs.py
+    python -m benchmarks.logs
 
 Each measurement runs in a process of its own, so that peak memory is its alone.
 """
@@ -14,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+from mops_ppl import read_log
 
 SIZES = (10_000, 100_000, 1_000_000)
 HORIZON, STATES, ACTIONS = 20, 50, 4
@@ -37,29 +39,10 @@ def make_log(rows: int) -> pd.DataFrame:
 
 
 def measure(path: Path) -> dict[str, float]:
-    """Return CPU seconds for each stage, and peak megabytes above those of the imports."""
-    import mops_ppl as mops
-    from mops_ppl.logs.fit import tabular_for
-
-    small = make_log(HORIZON)
-    warm = mops.MOPS(tabular_for(small))
-    warm.tell(small)
-    warm.save(saved := path.with_suffix(".nc"))
-    figures, base = {}, resident("VmRSS")
-
-    def timed(name, function, *arguments):
-        start = time.process_time()
-        result = function(*arguments)
-        figures[f"{name} s"] = time.process_time() - start
-        return result
-
-    table = timed("read", mops.read_log, path)
-    figures["read MB"] = resident("VmHWM") - base
-    agent = mops.MOPS(tabular_for(table))
-    timed("tell", agent.tell, table)
-    timed("save", agent.save, saved)
-    timed("load", mops.load, saved)
-    return figures | {"all MB": resident("VmHWM") - base, "saved MB": saved.stat().st_size / 1e6}
+    """Return the CPU seconds of `read_log`, and its peak megabytes above those of the imports."""
+    base, start = resident("VmRSS"), time.process_time()
+    read_log(path)
+    return {"CPU s": time.process_time() - start, "MB": resident("VmHWM") - base}
 
 
 def resident(field: str) -> float:

@@ -18,7 +18,7 @@ from mops_ppl.history.table import check_outcomes
 from mops_ppl.spaces import Labels
 from mops_ppl.storage import Description, Saved
 from mops_ppl.storage.fingerprint import difference
-from mops_ppl.storage.snapshot import fingerprints, sampler_code, weights
+from mops_ppl.storage.snapshot import defaults, fingerprints, sampler_code
 
 
 def load(
@@ -32,7 +32,8 @@ def load(
 ) -> MOPS:
     """Open an agent saved by `MOPS.save`. It continues as if it had never stopped, draw for draw.
 
-    No code is stored in the file, so whatever was your own must be passed again.
+    No code is stored in the file, so whatever was your own must be passed again. Under another
+    release the sampler starts afresh, and a warning names each default that has changed.
 
     Parameters
     ----------
@@ -101,12 +102,16 @@ def _restore(agent: MOPS, saved: Saved, strict: bool) -> None:
     same_code = saved.sampler == sampler_code(agent.sampler.name)
     chains = saved.chains if strict and same_code else {"chains": np.array(0)}
     agent.restore(chains | {"streams": np.array(json.dumps(saved.streams))})
-    changes = []
-    if not same_code and len(saved.chains) > 1:
+    if same_code or not strict:
+        return
+    changes, now = [], defaults(agent)
+    if len(saved.chains) > 1:
         changes.append("the sampler starts afresh, so draws will differ from an unbroken run's")
-    if changed := difference(saved.weights, weights(agent.posterior)):
-        changes.append(f"a default has changed ({changed})")
-    if strict and changes:
+    for name, before in saved.defaults.items():
+        if changed := difference(before, now.get(name), name):
+            detail = "its PyMC graph has changed" if name == "prior" else changed
+            changes.append(f"the default {name} is this release's ({detail})")
+    if changes:
         warnings.warn(
             "The agent was saved by another release. It has all its episodes and settings, but "
             f"{', and '.join(changes)}.",

@@ -9,6 +9,7 @@ import importlib
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib.metadata import version
 
 COMMANDS: list[str] = ["run", "fit", "report", "sweep", "serve"]
 
@@ -18,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="mops", description="Model-based Optimistic Posterior Sampling."
     )
+    parser.add_argument("--version", action="version", version=f"mops_ppl {version('mops_ppl')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
         module = importlib.import_module(f"{__name__}.{name}")
@@ -29,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         try:
             return arguments.execute(arguments) or 0
-        except (ValueError, TypeError, OSError, ImportError) as error:
+        except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
             print(f"mops: error: {error}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:

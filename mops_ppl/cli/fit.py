@@ -43,6 +43,7 @@ def execute(arguments: argparse.Namespace) -> None:
         from mops_ppl import diagnostics, report
         from mops_ppl.logs import fit, policy
         from mops_ppl.storage.atomic import replace_file
+        from mops_ppl.storage.spreadsheet import spreadsheet_csv
 
         agent = _agent(arguments, table)
         model_class = agent.model_class
@@ -72,7 +73,7 @@ def execute(arguments: argparse.Namespace) -> None:
             )
         else:
             paths.append(folder.path / POLICY)
-            replace_file(paths[-1], policy.spreadsheet_csv(actions))
+            replace_file(paths[-1], spreadsheet_csv(actions))
             if untried := int((actions["times_tried"] == 0).sum()):
                 print(
                     f"\nIn {untried:,} of {len(actions):,} rows, the policy's action was never "
@@ -84,7 +85,7 @@ def execute(arguments: argparse.Namespace) -> None:
 def _agent(arguments: argparse.Namespace, table: Any) -> Any:
     from mops_ppl.agent import MOPS
     from mops_ppl.logs.fit import tabular_for
-    from mops_ppl.sweeps.model_file import read_model_file
+    from mops_ppl.loop.problem import read_model_file
 
     horizon, reward_range = arguments.horizon, arguments.reward_range
     if arguments.model is None:

@@ -11,6 +11,8 @@ from mops_ppl.agent import MOPS
 from mops_ppl.classes.tabular import Tabular
 from mops_ppl.spaces import Labels, Space
 
+MAX_ENTRIES = 50_000_000
+
 
 def tabular_for(
     table: pd.DataFrame, horizon: int | None = None, reward_range: tuple[float, float] | None = None
@@ -29,9 +31,17 @@ def tabular_for(
     if reward_range is None:
         low, high = table["reward"].min(), table["reward"].max()
         reward_range = (low, high) if low < high else (min(low, 0), max(high, 1))
+    states = pd.concat([table["state"], table["next_state"]]).unique().tolist()
+    actions = table["action"].unique().tolist()
+    if (entries := len(states) ** 2 * len(actions)) > MAX_ENTRIES:
+        raise ValueError(
+            f"The log has {len(states):,} states and {len(actions):,} actions, so P would have "
+            f"{entries:,} entries, and the limit is {MAX_ENTRIES:,}. Put measurements into bins, "
+            "or give a class with more structure, as with --model MODEL.py."
+        )
     return Tabular(
-        sorted(pd.concat([table["state"], table["next_state"]]).unique().tolist()),
-        sorted(table["action"].unique().tolist()),
+        sorted(states),
+        sorted(actions),
         int(table["step"].max()) + 1 if horizon is None else horizon,
         reward_range=reward_range,
         terminates="terminated" in table and bool(table["terminated"].any()),

@@ -1,7 +1,5 @@
 """The policy to use after learning, as a table."""
 
-import csv
-import re
 from typing import Any
 
 import numpy as np
@@ -14,13 +12,6 @@ from mops_ppl.spaces import Labels
 
 MAX_POLICY_ROWS = 5_000_000
 DRAWS = 200
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}+"
-# What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
-_NOT_TEXT = re.compile(
-    rf"\s*[-=+@'#\uff1d\uff0b\uff0d\uff20].*|[\t\r\n].*|true|false|\(\d[\d.,]*\)"
-    rf"|(?=.*\d)(?:[-+.,:/%$€£\s\d]|(?<=[\d.])(?:e|t|\s?[ap]m)|{_MONTH})++",
-    re.IGNORECASE | re.DOTALL,
-)
 
 
 def has_policy_table(model_class: ModelClass) -> bool:
@@ -74,17 +65,6 @@ def policy_table(agent: MOPS) -> pd.DataFrame:
             "agreement": votes.ravel() / DRAWS,
         }
     )
-
-
-def spreadsheet_csv(table: pd.DataFrame) -> bytes:
-    """Return a table as CSV, with an apostrophe before each label that would not stay text."""
-    guarded = {
-        name: column.map({x: f"'{x}" if _NOT_TEXT.fullmatch(x) else x for x in column.unique()})
-        for name, column in table.select_dtypes("str").items()
-    }
-    text = table.assign(**guarded).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
-    # Without the byte-order mark, Excel does not take the file for UTF-8.
-    return text.encode("utf-8-sig")
 
 
 def _actions(plan: Plan, model_class: Any) -> np.ndarray:

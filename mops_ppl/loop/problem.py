@@ -1,7 +1,9 @@
 """A problem named on the command line: a Gymnasium id, or a Python file like those in `models/`."""
 
 import runpy
+import sys
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +12,8 @@ import pymc as pm
 
 from mops_ppl.classes.base import ModelClass
 from mops_ppl.classes.tabular import Tabular
+
+_KINDS = {"env": gym.Env, "model_class": ModelClass}
 
 
 class Problem(NamedTuple):
@@ -29,18 +33,19 @@ def load_problem(
 ) -> Problem:
     """Make the problem for an id, with `Tabular` and its default prior, or run a model file."""
     if not target.endswith(".py"):
-        env = _make(target, horizon)
+        env = make_env(target, horizon)
         return Problem(env, Tabular.from_env(env, horizon, reward_range), None, {})
-    problem = _run_file(target)
-    model_class = problem.model_class
+    names = read_model_file(target)
+    model_class = names["model_class"]
     for name, given in (("horizon", horizon), ("reward_range", reward_range)):
         stated = getattr(model_class, name)
         if given is not None and stated != (given if name == "horizon" else tuple(given)):
             raise ValueError(f"{target} sets {name} to {stated}, not {given}. Change it there.")
-    return problem
+    return Problem(names["env"], model_class, names.get("prior"), dict(names.get("settings", {})))
 
 
-def _make(name: str, horizon: int | None) -> gym.Env:
+def make_env(name: str, horizon: int | None) -> gym.Env:
+    """Make the environment with this Gymnasium id."""
     try:
         # The horizon replaces the registered time limit, which could be shorter.
         return gym.make(name, max_episode_steps=horizon if horizon and horizon > 0 else None)
@@ -51,18 +56,20 @@ def _make(name: str, horizon: int | None) -> gym.Env:
         ) from None
 
 
-def _run_file(path: str) -> Problem:
+def read_model_file(path: str, required: Iterable[str] = ("env", "model_class")) -> dict[str, Any]:
+    """Return the variables that the file defines, or say on which line it failed."""
     if not Path(path).is_file():
         raise ValueError(f"There is no model file {path!r}.")
+    # It may import its neighbours, as a script may. Coming last, they hide no installed module.
+    if (folder := str(Path(path).resolve().parent)) not in sys.path:
+        sys.path.append(folder)
     try:
         names = runpy.run_path(path)
     except Exception as error:
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise ValueError(f"{where}: {type(error).__name__}: {error}") from error
-    for name, kind in (("env", gym.Env), ("model_class", ModelClass)):
-        if not isinstance(names.get(name), kind):
-            raise ValueError(f"{path} must define `{name}`, a {kind.__name__}.")
-    return Problem(
-        names["env"], names["model_class"], names.get("prior"), dict(names.get("settings", {}))
-    )
+    for name in required:
+        if not isinstance(names.get(name), _KINDS[name]):
+            raise ValueError(f"{path} must define `{name}`, a {_KINDS[name].__name__}.")
+    return names

@@ -4,6 +4,7 @@ BODY_BYTES = 32 * 2**20
 STUDIES = 1_000
 HORIZON = 100_000
 PARAMETERS = 25_000_000
+PLAN_ENTRIES = 25_000_000  # horizon x states
 TABLE_ENTRIES = 1_000_000  # horizon x states; a larger policy is asked for one action at a time
 OPEN_POLICIES = 256
 DRAWS = 100_000

@@ -9,10 +9,10 @@ from pydantic_core import from_json
 
 from mops_ppl.agent import MOPS
 from mops_ppl.classes.base import ModelClass
+from mops_ppl.loop.problem import read_model_file
 from mops_ppl.service import limits
 from mops_ppl.service.store import Store
 from mops_ppl.storage import build_class
-from mops_ppl.sweeps.model_file import read_model_file
 
 
 class Model(NamedTuple):
@@ -41,6 +41,8 @@ def build_agent(definition: dict[str, Any], model: Model | None, seed: int | Non
         model = Model(build_class(definition["model_class"]), None, {})
         size = sum(map(math.prod, model.model_class.shapes.values()))
         limits.check(size, limits.PARAMETERS, "The number of parameters", "Use a model file.")
+        size = model.model_class.horizon * getattr(model.model_class.states, "n", 1)
+        limits.check(size, limits.PLAN_ENTRIES, "The horizon times the states", "Use a model file.")
     settings = model.settings | definition["settings"] | ({} if seed is None else {"seed": seed})
     return MOPS(model.model_class, model.prior, **settings)
 

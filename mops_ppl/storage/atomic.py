@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def replace_file(path: str | os.PathLike[str], content: bytes | memoryview) -> None:
-    """Write a file so that a crash or a power cut leaves either all of the old one or the new one."""
+    """Write a file so that a crash or a power cut leaves all of the old one or of the new."""
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
     try:

@@ -65,7 +65,7 @@ def describe_class(model_class: ModelClass, *, inline: bool = False) -> Descript
 
 
 def build_class(tree: Any, arrays: Mapping[str, np.ndarray] | None = None) -> ModelClass:
-    """Build a built-in class from ``{"class": name, "arguments": {...}}``, or raise `ValueError`."""
+    """Build a class from ``{"class": name, "arguments": {...}}``, or raise `ValueError`."""
     model_class = build(tree, arrays or {})
     if not isinstance(model_class, ModelClass):
         raise ValueError('A model class is described as {"class": NAME, "arguments": {...}}.')

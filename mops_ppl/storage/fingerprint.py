@@ -106,6 +106,16 @@ def of_class(posterior: Posterior, like: Fingerprint | None) -> Fingerprint:
     return outline
 
 
+def of_default_prior(posterior: Posterior) -> Fingerprint:
+    """Record the constants behind each variable that the user's prior leaves to the class.
+
+    A point, as in `of_prior`, would be as large as `P`, and would need the density compiled.
+    """
+    given = getattr(posterior.prior, "named_vars", ())
+    variables = [rv for rv in posterior.build_model().free_RVs if rv.name not in given]
+    return {rv.name: _digest("".join(_leaves([rv])).encode()) for rv in variables}
+
+
 def of_optimism(optimism: Callable[[int], float]) -> Fingerprint:
     """Record a schedule's values at fixed numbers of episodes."""
     values = {}
@@ -183,6 +193,11 @@ def _summary(values: Any) -> np.ndarray:
 
 def _constants(outputs: list[Any]) -> str:
     """Return a digest of the numbers in a graph, whatever their types, shapes and order."""
+    return _digest("".join(sorted(set(_leaves(outputs)))).encode())
+
+
+def _leaves(outputs: list[Any]) -> Iterator[str]:
+    """Yield a digest of each array of numbers in a graph."""
 
     def inputs(variable: Any) -> list[Any]:
         if (node := variable.owner) is None:
@@ -191,15 +206,13 @@ def _constants(outputs: list[Any]) -> str:
         size = node.op.size_param(node) if hasattr(node.op, "size_param") else None
         return [x for x in node.inputs if x is not size]
 
-    found = set()
     for leaf in walk(outputs, inputs):
         if isinstance(leaf, Constant | SharedVariable) and isinstance(leaf.type, pt.TensorType):
             # Single precision forgives the last bits, which differ between machines.
             with np.errstate(over="ignore"):
                 flat = np.ravel(leaf.data if isinstance(leaf, Constant) else leaf.get_value())
                 flat = flat.astype("<f4")
-            found.add(_digest((flat[:1] if (flat == flat[:1]).all() else flat).tobytes()))
-    return _digest("".join(sorted(found)).encode())
+            yield _digest((flat[:1] if (flat == flat[:1]).all() else flat).tobytes())
 
 
 def _digest(content: bytes) -> str:

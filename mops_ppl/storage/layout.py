@@ -16,6 +16,7 @@ from mops_ppl.storage.atomic import replace_file
 from mops_ppl.storage.description import Description, build, describe
 
 FORMAT, VERSION = "mops_ppl saved agent", 1
+_JSON = ("settings", "defaults", "streams")
 _PER_EPISODE = ("context", "length")
 # The checksum turns a flipped bit into an error instead of other data.
 _ENCODING = {"zlib": True, "complevel": 1, "shuffle": True, "fletcher32": True}
@@ -29,8 +30,8 @@ class Saved(NamedTuple):
     ----------
     settings : dict
         The keyword arguments of `MOPS`. A user's function is ``{"user": name}``.
-    weights : dict
-        The `eta`, `eta_prime` and `optimism_weight` that those settings came to.
+    defaults : dict
+        What the settings that are None came to, and a digest of each default prior.
     model_class : Description
     episodes : Episodes
     fingerprints : dict
@@ -45,7 +46,7 @@ class Saved(NamedTuple):
     """
 
     settings: dict[str, Any]
-    weights: dict[str, float | None]
+    defaults: dict[str, Any]
     model_class: Description
     episodes: Episodes
     fingerprints: dict[str, Any]
@@ -63,7 +64,7 @@ def write(path: str | os.PathLike[str], saved: Saved) -> None:
         "format": FORMAT,
         "format_version": VERSION,
         "written_by": f"mops_ppl {metadata.version('mops_ppl')}",
-        **{name: json.dumps(getattr(saved, name)) for name in ("settings", "weights", "streams")},
+        **{name: json.dumps(getattr(saved, name)) for name in _JSON},
     }
     groups = {
         "/": xr.Dataset(attrs=header),
@@ -114,7 +115,7 @@ def _parse(tree: xr.DataTree) -> Saved:
     with np.load(io.BytesIO(tree["sampler/chains"].values.tobytes()), allow_pickle=False) as arrays:
         chains = dict(arrays)
     return Saved(
-        **{name: json.loads(tree.attrs[name]) for name in ("settings", "weights", "streams")},
+        **{name: json.loads(tree.attrs[name]) for name in _JSON},
         model_class=_description(tree["model_class"]),
         episodes=Episodes._make(np.array(tree["episodes"][name]) for name in Episodes._fields),
         fingerprints=build(*_description(tree["fingerprints"])),

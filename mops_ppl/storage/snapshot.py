@@ -20,7 +20,7 @@ from mops_ppl.storage.description import describe_class, name_of
 from mops_ppl.storage.layout import Saved
 
 # A posterior's prior and class never change, and their fingerprints take a second to make.
-_FINGERPRINTS: WeakKeyDictionary[Posterior, dict[str, Any]] = WeakKeyDictionary()
+_FIXED: WeakKeyDictionary[Posterior, dict[str, Any]] = WeakKeyDictionary()
 
 
 class Agent(Protocol):
@@ -40,18 +40,18 @@ def snapshot(agent: Agent, run: xr.Dataset | None = None) -> Saved:
         raise TypeError(f"run must be the Dataset from mops.run, not {type(run).__name__}.")
     posterior, chains = agent.posterior, agent.state()
     description = describe_class(posterior.model_class)
-    if posterior not in _FINGERPRINTS:
-        _FINGERPRINTS[posterior] = fingerprints(agent, bool(description.user_parts), {})
+    if posterior not in _FIXED:
+        own = fingerprints(agent, bool(description.user_parts), {})
+        _FIXED[posterior] = {"fingerprints": own, "defaults": defaults(agent)}
     return Saved(
         settings={name: plain_setting(value) for name, value in agent.settings.items()},
-        weights=weights(posterior),
         model_class=description,
         episodes=posterior.history.since(0),
-        fingerprints=_FINGERPRINTS[posterior],
         streams=json.loads(chains.pop("streams").item()),
         chains=chains,
         sampler=sampler_code(agent.sampler.name),
         run=run,
+        **_FIXED[posterior],
     )
 
 
@@ -70,10 +70,20 @@ def fingerprints(agent: Agent, own_class: bool, like: Mapping[str, Any]) -> dict
     return found
 
 
-def weights(posterior: Posterior) -> dict[str, float | None]:
-    """Return the current weights of the density's three terms. A learned `eta` is None."""
+def defaults(agent: Agent) -> dict[str, Any]:
+    """Return what the agent left to the library, which another release may choose differently."""
+    posterior, settings = agent.posterior, agent.settings
     target = posterior.target
-    return {"eta": target.eta, "eta_prime": target.eta_prime, "optimism_weight": target.weight}
+    found: dict[str, Any] = {
+        "eta": "learned" if target.eta is None else target.eta,
+        "eta_prime": target.eta_prime,
+        "generator": posterior.model_class.generator_for(settings["preset"]),
+        "optimism": None,
+    }
+    if settings["optimism"] is None:
+        found["optimism"] = fingerprint.of_optimism(posterior.optimism)
+    chosen = {name: value for name, value in found.items() if settings[name] is None}
+    return chosen | {"prior": fingerprint.of_default_prior(posterior)}
 
 
 def plain_setting(value: Any) -> Any:
@@ -85,13 +95,13 @@ def plain_setting(value: Any) -> Any:
 
 @cache
 def sampler_code(name: str) -> str:
-    """Identify the code that gives a sampler's state its meaning.
+    """Identify the code that gives a sampler's state, and the defaults, their meaning.
 
     Compiled code trusts that state's indices, so other code must never continue from it. A digest
     of the source cannot be forgotten, as raising a version number can.
     """
     digest, package = hashlib.sha256(pm.__version__.encode()), Path(__file__).parents[1]
-    for part in ("history", "classes", "samplers"):
-        for source in sorted((package / part).rglob("*.py")):
+    for part in ("history/*.py", "classes/*.py", "samplers/**/*.py", "presets.py"):
+        for source in sorted(package.glob(part)):
             digest.update(source.read_text(encoding="utf-8").encode())
     return f"{name} {digest.hexdigest()[:16]}"

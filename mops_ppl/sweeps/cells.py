@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from mops_ppl.agent import MOPS
 from mops_ppl.loop import run
 from mops_ppl.storage.atomic import replace_file
-from mops_ppl.sweeps.fingerprint import package_version
+from mops_ppl.sweeps.digest import package_version
 from mops_ppl.sweeps.shipping import unpack
 
 # PyTensor's compiler, the warning filters and the global generators belong to the whole process,

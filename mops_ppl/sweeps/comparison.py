@@ -1,6 +1,8 @@
 """Compare the configurations of a sweep, in a table and in a plot."""
 
+import io
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from scipy.special import stdtrit
 from mops_ppl import plots
 from mops_ppl.plots.runs import MAX_CURVES
 from mops_ppl.storage.atomic import replace_file
+from mops_ppl.storage.spreadsheet import spreadsheet_csv
 
 LEVEL = 0.9  # as in the plots
 
@@ -74,11 +77,14 @@ def write_outputs(result: xr.Dataset, directory: str | os.PathLike) -> list[Path
     data, text, image = (Path(directory, f"sweep.{kind}") for kind in ("nc", "csv", "png"))
     replace_file(data, result.to_netcdf(engine="h5netcdf"))
     table = compare(result)
-    table.rename(index=_as_text).to_csv(text)
+    rows = table.reset_index()
+    settings = {name: rows[name].map(_as_number) for name in table.index.names if name != "prior"}
+    replace_file(text, spreadsheet_csv(rows.assign(**settings)))
     if len(table) > MAX_CURVES:
         image.unlink(missing_ok=True)  # it would show an earlier sweep
         return [data, text]
-    plot(result).savefig(image)
+    plot(result).savefig(picture := io.BytesIO(), format="png")
+    replace_file(image, picture.getvalue())
     return [data, text, image]
 
 
@@ -95,7 +101,8 @@ def _interval(values: np.ndarray, level: float) -> tuple[float, float, float]:
     return mean, mean - margin, mean + margin
 
 
-def _as_text(label: Any) -> Any:
-    """Keep a spreadsheet from reading a label as a formula."""
-    risky = isinstance(label, str) and label.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{label}" if risky else label
+def _as_number(label: Any) -> Any:
+    """Give a setting back the type that it lost by sharing a coordinate with "default"."""
+    with suppress(ValueError):
+        return float(label) if isinstance(label, str) else label
+    return label

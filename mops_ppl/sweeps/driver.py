@@ -19,12 +19,11 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from mops_ppl.classes.base import ModelClass
 from mops_ppl.classes.tabular import Tabular
-from mops_ppl.loop.problem import _make, load_problem
+from mops_ppl.loop.problem import load_problem, make_env, read_model_file
 from mops_ppl.spaces import positive_integer
 from mops_ppl.sweeps import executors, grid
 from mops_ppl.sweeps.cells import Cell, Outcome, keep, recall
-from mops_ppl.sweeps.fingerprint import fingerprint, package_version
-from mops_ppl.sweeps.model_file import read_model_file
+from mops_ppl.sweeps.digest import digest, package_version
 from mops_ppl.sweeps.shipping import pack
 
 Environment = gym.Env | Callable[[int], gym.Env]
@@ -143,7 +142,7 @@ def _read_target(
         return read_model_file(os.fspath(target)) | given
     if isinstance(target, str):
         if model_class is not None:
-            return {"env": _make(target, model_class.horizon)} | given
+            return {"env": make_env(target, model_class.horizon)} | given
         return load_problem(target, horizon, reward_range)._asdict()
     if not isinstance(example := target(seed) if callable(target) else target, gym.Env):
         raise TypeError(
@@ -167,17 +166,17 @@ def _define(
     """Return the key of each place in the grid, in row-major order, and the cell for each key."""
     shared = pack(env, "The environment"), pack(model_class, "The model class")
     library = package_version("mops_ppl")
-    common = fingerprint([env, model_class, episodes, library])
+    common = digest([env, model_class, episodes, library])
     keys, cells, priors = [], {}, {}
     for values in itertools.product(*(axis.values for axis in axes.values())):
         # The paper's preset sets optimism from the length of the run.
         settings = {"episodes": episodes, **fixed, **dict(zip(axes, values, strict=True))}
         prior = settings.pop("prior", None)
         if id(prior) not in priors:
-            priors[id(prior)] = pack(prior, "The prior"), fingerprint(prior)
+            priors[id(prior)] = pack(prior, "The prior"), digest(prior)
         packed_prior, prior_hash = priors[id(prior)]
         packed = pack(settings, "A setting")
-        stem = fingerprint([common, prior_hash, sorted(settings.items())])[:32]
+        stem = digest([common, prior_hash, sorted(settings.items())])[:32]
         for seed in seeds:
             keys.append(f"{stem}-{seed}")
             cells[keys[-1]] = Cell(*shared, packed_prior, packed, seed, episodes, library)

@@ -120,6 +120,11 @@ def test_errors_name_the_row_of_the_file(options, model, message, fit, tmp_path,
     assert not list((tmp_path / "out").iterdir())
 
 
+def test_measurements_in_place_of_labels_are_refused_before_memory_runs_out(fit, capsys):
+    assert fit(HEADER + "".join(f"{k},0,{k}.5,0,0,{k}.25\n" for k in range(4000))) == 1
+    assert "8,000 states and 1 actions" in capsys.readouterr().err
+
+
 def test_an_earlier_result_is_not_overwritten_unasked(fit, tmp_path, capsys):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/policy.csv").write_text("mine")

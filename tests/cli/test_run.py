@@ -20,6 +20,7 @@ import os, signal, time
 import gymnasium as gym, numpy as np, pymc as pm, mops_ppl as mops
 
 class Faulty(gym.Wrapper):
+    keeps_model = True
     resets = 0
     def reset(self, **options):
         self.resets += 1
@@ -115,6 +116,15 @@ def test_kill_9_and_resume_equal_an_unbroken_run(play, out, tmp_path, monkeypatc
     assert_same_episodes(resumed, play(model, "--seed=5", episodes=40, out=tmp_path / "whole"))
 
 
+@pytest.fixture
+def terminal():
+    """Let Ctrl-C through, which a shell turns off for a command in the background."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("terminal")
 def test_ctrl_c_keeps_the_finished_episodes(play, out, tmp_path, monkeypatch, capsys):
     model = model_file(tmp_path, "signal.raise_signal(signal.SIGINT)")
     with monkeypatch.context() as first:
@@ -230,10 +240,18 @@ def test_rows_that_do_not_sum_to_one_get_one_line(play, tmp_path, capsys):
     assert "model.py, line 2: ValueError: The row P[0, 0, 0] sums to 0.8" in error_line(capsys)
 
 
+def test_a_model_file_can_import_its_neighbours(play, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    model_file(tmp_path).rename(tmp_path / "my_river.py")
+    (tmp_path / "model.py").write_text("from my_river import env, model_class")
+    assert play(tmp_path / "model.py", episodes=2).sizes["episode"] == 2
+
+
 def test_help_imports_no_pymc():
     script = (
         "import atexit, sys; from mops_ppl.cli import main\n"
-        "atexit.register(lambda: print({'pymc', 'pytensor', 'numba', 'arviz'} & set(sys.modules)))\n"
+        "slow = {'pymc', 'pytensor', 'numba', 'arviz'}\n"
+        "atexit.register(lambda: print(slow & set(sys.modules)))\n"
         "main(['--help'])"
     )
     lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()

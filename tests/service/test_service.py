@@ -219,6 +219,7 @@ def tabular(**changes):
         (tabular(rewards={"user": "f"}), 422, "user's own"),
         (tabular(horizon=10**7), 413, "limit is 100,000"),
         (tabular(n_states=5000), 413, "limit is 25,000,000"),
+        (tabular(n_states=1000, horizon=10**5), 413, "horizon times the states"),
         (tabular(n_states=10**12), 422, "limit"),
     ],
 )

@@ -17,7 +17,7 @@ import pytest
 import xarray as xr
 
 import mops_ppl as mops
-from mops_ppl import storage
+from mops_ppl import loading, presets, storage
 
 ROW = {"episode": 0, "step": 0, "state": 0, "action": 1, "reward": 0.5, "next_state": 1}
 
@@ -271,22 +271,82 @@ def test_the_layout_is_plain_netcdf(saved_file):
         assert tree["episodes"]["length"].values.tolist() == [20] * 30
 
 
-def test_another_release_keeps_the_data_and_restarts_the_sampler(saved_file, path):
+@pytest.fixture
+def later_release(monkeypatch):
+    monkeypatch.setattr(loading, "sampler_code", lambda name: f"{name} of a later release")
+    return monkeypatch
+
+
+def test_another_release_keeps_the_data_and_restarts_the_sampler(saved_file, path, later_release):
     saved = storage.read(saved_file)
-    weights = saved.weights | {"eta_prime": 0.5}
     chains = {"chains": np.array(1), "chain0.unheard_of": np.arange(3)}
-    storage.write(path, saved._replace(sampler="conjugate 0", chains=chains, weights=weights))
-    with pytest.warns(UserWarning, match=r"starts afresh.*eta_prime was 0\.5 and is now 1\.0"):
+    storage.write(path, saved._replace(chains=chains))
+    with pytest.warns(UserWarning, match=r"starts afresh, so draws will differ[^,]*$"):
         agent = mops.load(path)
-    assert_same_episodes(agent, mops.load(saved_file))
+    np.testing.assert_equal(agent.posterior.history.since(0), saved.episodes)
     assert np.isfinite(agent.ask(0).value)
 
 
+def beta_rewards(a=1, b=2, usual=mops.Tabular.default_prior):
+    def default_prior(self, name):
+        return pm.Beta("R", a, b, dims=self.dims["R"]) if name == "R" else usual(self, name)
+
+    return default_prior
+
+
+@pytest.mark.parametrize(
+    ("holder", "name", "later", "message"),
+    [
+        (presets, "default_eta_prime", lambda *_: 0.123, r"eta_prime was .* is now 0\.123"),
+        (presets, "default_eta", lambda *_: 1.23, r"eta was .* is now 1\.23"),
+        (presets, "default_optimism", lambda *_: lambda seen: 12.3, r"optimism .* is now 12\.3"),
+        (mops.Tabular, "generator_for", lambda *_: "design", "generator was .* is now design"),
+        (mops.Tabular, "default_prior", beta_rewards(), "the default prior is this release's"),
+    ],
+)
+def test_a_changed_default_is_named(holder, name, later, message, path, later_release):
+    mops.MOPS(mops.Tabular(2, 2, 3)).save(path)
+    with warnings.catch_warnings(action="error"):
+        mops.load(path)
+    later_release.setattr(holder, name, later)
+    with pytest.warns(UserWarning, match=message):
+        mops.load(path)
+
+
+def test_a_changed_constant_of_the_default_prior_is_noticed(path, later_release):
+    later_release.setattr(mops.Tabular, "default_prior", beta_rewards(a=1, b=2))
+    mops.MOPS(mops.Tabular(2, 2, 3)).save(path)
+    later_release.setattr(mops.Tabular, "default_prior", beta_rewards(a=2, b=1))
+    with pytest.warns(UserWarning, match="the default prior"):
+        mops.load(path)
+
+
+def test_what_the_user_set_does_not_follow_a_later_default(path, later_release):
+    model_class = mops.Tabular(2, 2, 3)
+    mops.MOPS(model_class, dirichlet_prior(model_class), eta_prime=0.5).save(path)
+    later_release.setattr(presets, "default_eta_prime", lambda *_: 0.123)
+    later_release.setattr(mops.Tabular, "default_prior", beta_rewards())
+    with warnings.catch_warnings(action="error"):
+        agent = mops.load(path, prior=dirichlet_prior(model_class))
+    assert agent.posterior.target.eta_prime == 0.5
+
+
+@pytest.mark.filterwarnings("ignore:The agent was saved by another release")
+def test_a_version_1_file_recognises_its_prior():
+    def load(top):
+        with pm.Model() as prior:
+            pm.Uniform("R", -1, top, shape=(2, 2))
+        return mops.load(Path(__file__).with_name("version_1_own_prior.nc"), prior=prior)
+
+    agent = load(0.5)
+    assert (agent.seed, agent.n_episodes, agent.settings["optimism"]) == (12, 2, None)
+    with pytest.raises(ValueError, match="The prior is not the one"):
+        load(0.6)
+
+
+@pytest.mark.filterwarnings("ignore:The agent was saved by another release")
 def test_the_version_1_fixture_opens_whole():
-    path = Path(__file__).with_name("version_1.nc")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The agent was saved by another release")
-        agent = mops.load(path)
+    agent = mops.load(path := Path(__file__).with_name("version_1.nc"))
     assert agent.settings == {
         "preset": "practical",
         "episodes": None,

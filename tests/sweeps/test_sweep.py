@@ -206,6 +206,7 @@ def test_the_command(tmp_path, capsys, ran):
     cell = result.sel(prior="=flat", optimism="0", seed=1)
     np.testing.assert_array_equal(cell["model_value"], expected["model_value"])
     assert pd.read_csv(tmp_path / "sweep.csv")["prior"].tolist() == ["default"] * 2 + ["'=flat"] * 2
+    assert pd.read_csv(tmp_path / "sweep.csv")["optimism"].tolist() == ["default", "0.0"] * 2
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
 
     assert main([*command, "optimism=0,-1"]) == 1

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mops_ppl as mops
-from mops_ppl.sweeps.fingerprint import fingerprint
+from mops_ppl.sweeps.digest import digest
 from mops_ppl.sweeps.shipping import pack, unpack
 
 SOURCE = """
@@ -62,7 +62,7 @@ def define(folder, source):
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    return fingerprint(define(tmp_path_factory.mktemp("model"), SOURCE))
+    return digest(define(tmp_path_factory.mktemp("model"), SOURCE))
 
 
 @pytest.mark.parametrize(
@@ -91,26 +91,26 @@ def original(tmp_path_factory):
 )
 def test_any_change_of_meaning_shows(tmp_path, original, old, new):
     assert SOURCE.count(old) == 1
-    assert fingerprint(define(tmp_path, SOURCE.replace(old, new))) != original
+    assert digest(define(tmp_path, SOURCE.replace(old, new))) != original
 
 
 def test_comments_paths_and_processes_do_not_show(tmp_path, original):
-    check = "from mops_ppl.sweeps.fingerprint import *; print(fingerprint(everything))"
+    check = "from mops_ppl.sweeps.digest import *; print(digest(everything))"
     (tmp_path / "other.py").write_text(f"# A comment\n\n{SOURCE}\n{check}")
     printed = subprocess.check_output([sys.executable, tmp_path / "other.py"], text=True)
     assert printed.strip() == original
 
 
-def test_packing_leaves_the_fingerprint_alone(tmp_path, original):
+def test_packing_leaves_the_digest_alone(tmp_path, original):
     everything = define(tmp_path, SOURCE)
     pack(everything[:3], "It")
-    assert fingerprint(everything) == original
+    assert digest(everything) == original
 
 
 def test_the_environments_generator_is_no_part_of_it():
     first, second = gym.make("FrozenLake-v1"), gym.make("FrozenLake-v1")
     first.np_random.random()
-    assert fingerprint(first) == fingerprint(second)
+    assert digest(first) == digest(second)
 
 
 @pytest.mark.parametrize("lazily", [False, True])
@@ -125,7 +125,7 @@ def test_a_module_of_the_users_counts(tmp_path, monkeypatch, lazily):
         (tmp_path / "rates.py").write_text(f"def rate(n):\n    return {rate} / n")
         importlib.invalidate_caches()
         function = define(tmp_path, source)
-        found.append(fingerprint(function))
+        found.append(digest(function))
         packed = pack(function, "It")
         sys.modules.pop("rates", None)
     assert found[0] == found[1] != found[2]
@@ -136,9 +136,9 @@ def test_a_module_of_the_users_counts(tmp_path, monkeypatch, lazily):
 
 def test_a_large_array_counts_in_full():
     rewards = np.zeros((100, 50))
-    before = fingerprint(mops.Tabular(100, 50, 2, rewards=rewards))
+    before = digest(mops.Tabular(100, 50, 2, rewards=rewards))
     rewards[50, 25] = 1e-12
-    assert fingerprint(mops.Tabular(100, 50, 2, rewards=rewards)) != before
+    assert digest(mops.Tabular(100, 50, 2, rewards=rewards)) != before
 
 
 def test_a_deep_graph_needs_no_deep_recursion():
@@ -150,7 +150,7 @@ def test_a_deep_graph_needs_no_deep_recursion():
             pm.Potential("p", x * last)
         return model
 
-    assert fingerprint(chain(2)) != fingerprint(chain(3))
+    assert digest(chain(2)) != digest(chain(3))
 
 
 def test_a_custom_density_reaches_another_process(tmp_path):
@@ -177,5 +177,5 @@ plain = st.recursive(
 @settings(derandomize=True, database=None, deadline=None)
 @given(plain, plain)
 def test_plain_values_match_exactly_when_they_print_alike(first, second):
-    assert fingerprint(first) == fingerprint(copy.deepcopy(first))
-    assert (fingerprint(first) == fingerprint(second)) == (repr(first) == repr(second))
+    assert digest(first) == digest(copy.deepcopy(first))
+    assert (digest(first) == digest(second)) == (repr(first) == repr(second))

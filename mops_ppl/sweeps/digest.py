@@ -2,6 +2,8 @@
 
 Pickles would not do: they hold random states, counters, line numbers and only the names of
 imported functions. The hash errs on the side of differing, which costs no more than a rerun.
+`storage.fingerprint` has the opposite need, to recognise a prior under any later release, and so
+records what a thing does instead.
 """
 
 import dis
@@ -42,7 +44,7 @@ _BOOKKEEPING = {
 _REPLACED = {"_np_random", "_np_random_seed"}
 
 
-def fingerprint(value: Any) -> str:
+def digest(value: Any) -> str:
     """Return a hash that is the same in any process, and changes whenever `value` does."""
     return _Hasher().digest(value).hex()
 

@@ -3,7 +3,7 @@ import io
 import pandas as pd
 import pytest
 
-from mops_ppl.logs.policy import spreadsheet_csv
+from mops_ppl.storage.spreadsheet import spreadsheet_csv
 
 
 def written(label):
