@@ -22,6 +22,11 @@ def facts(caption: str, values: Mapping[str, Any]) -> str:
     return table([row for row in values.items() if row[1] is not None], caption=caption)
 
 
+def paragraph(words: str) -> str:
+    """Return a paragraph."""
+    return f"<p>{escape(words)}</p>"
+
+
 def text(value: Any) -> str:
     """Write a value for a reader: counts with separators, other numbers to four digits."""
     if isinstance(value, bool):
@@ -29,7 +34,7 @@ def text(value: Any) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value + 0.0:,.4g}"
     return str(value)
 
 

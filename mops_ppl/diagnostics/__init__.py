@@ -41,7 +41,8 @@ concentration
     `value_low`, `value_high`                    its 90% interval
     `contraction`                                1 - var(value) / prior var(value)
     `hellinger_spread`, `reward_spread`          the two parts of the loss l between two draws
-    `policy_disagreement`                        the chance that two draws act differently
+    [`policy_disagreement`]                      the chance that two draws act differently
+    [`action_gap`]                               for real-valued actions: how far apart they are
     [`policy_gap`]                               the value one draw's policy loses in another draw
     `optimism_shift`                             how much optimism raises `value_mean`
     `draws`, `effective_draws`, `divergences`    the sampler's health; `draws` is the sample size

@@ -156,7 +156,8 @@ class SimulationGauge:
 
     def means(self) -> dict[str, Any]:
         """Return each measure's mean over the draws so far."""
-        return dict(zip(SPREADS, _mean(self._spreads).tolist(), strict=False))
+        apart = "policy_disagreement" if isinstance(self._class.actions, Labels) else "action_gap"
+        return dict(zip((*SPREADS[:2], apart), _mean(self._spreads).tolist(), strict=True))
 
 
 def _mean(rows: Sequence[np.ndarray]) -> np.ndarray:
@@ -227,9 +228,8 @@ def _errors(
     n_states, n_actions = no_probe.shape
     parts, errors = loss_parts(rows, R, true_rows, true_R, columns), np.zeros(4 + len(actions))
     for cell in cells:
-        errors[0] += (parts[0, cell % parts.shape[1]] + parts[1, cell % parts.shape[1]]) / len(
-            cells
-        )
+        row = cell % parts.shape[1]
+        errors[0] += (parts[0, row] + parts[1, row]) / len(cells)
     # A model that only matches where the agent has been is not yet near the truth. It must match
     # along the optimal policy and along its own.
     reached = occupancy(true_rows, actions, n_actions, start)

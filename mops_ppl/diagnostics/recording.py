@@ -25,19 +25,24 @@ FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS = 4, 10, 200
 # Draws for each episode of the run. Where drawing is slow it is all of the run's cost, and the
 # fixed costs of a checkpoint hardly count.
 QUICK_SHARE, SLOW_SHARE = 0.06, 0.1
-WARM_UP = 80  # what starting a chain costs the run, in draws
-# Models with fewer (step, state, action) cells are so quick that any run can afford a few points.
-SMALL, SMALL_BUDGET = 20_000, 40
+# An agent's first run gets this many draws however short it is, so that its record shows a curve:
+# all of them if the model has few (step, state, action) cells, and else one for every two episodes.
+FIRST_BUDGET, SMALL = 60, 20_000
 # Leading digits of the checkpoints and the first of them, from fine to coarse.
 _GRIDS = (((1, 2, 5), 2), ((1, 3), 10), ((1,), 10), ((), 1))
 
 
-def schedule(first: int, last: int, budget: float) -> tuple[list[int], int]:
-    """Choose the checkpoints in (first, last], and the draws for each of them and for the prior."""
+def schedule(
+    first: int, last: int, budget: float, wanted: int = USUAL_DRAWS
+) -> tuple[list[int], int]:
+    """Choose the checkpoints in (first, last], and the draws for each of them and for the prior.
+
+    The grid is the finest on which a `budget` of draws leaves `wanted` for each.
+    """
     for digits, least in _GRIDS:
         grid = [d * 10**k for k in range(len(str(last))) for d in digits]
         points = [t for t in grid if max(first + 1, least) <= t <= last / 1.3]
-        if (len(points) + 2) * USUAL_DRAWS <= budget:
+        if (len(points) + 2) * wanted <= budget:
             break
     # Many short calls in a row must not each pay for a checkpoint.
     round_number = any(last >= d * 10**k > first for k in range(len(str(last))) for d in (1, 2, 5))
@@ -71,7 +76,9 @@ class Recorder:
     ) -> None:
         self._agent, model_class, first = agent, agent.model_class, agent.n_episodes
         budget = _budget(agent, episodes) if draws is None else math.inf
-        points, affordable = schedule(first, first + episodes, budget)
+        # A finite class's weights are exact, so its draws are better spent on more checkpoints.
+        wanted = FEWEST_DRAWS if isinstance(agent.sampler, Enumeration) else USUAL_DRAWS
+        points, affordable = schedule(first, first + episodes, budget, wanted)
         self.due, self._draws = set(points), draws or affordable
         self.records: dict[int, dict[str, Any]] = {}
         self._rng = agent.stream("record")
@@ -141,8 +148,7 @@ class Recorder:
 def _budget(agent: MOPS, episodes: int) -> float:
     """Return how many draws the whole record may take."""
     model_class: Any = agent.model_class
-    fresh = agent.n_episodes == 0
-    if agent.sampler.name == "nuts" or not has_tables(model_class):
-        return SLOW_SHARE * (episodes + WARM_UP * fresh)
-    small = model_class.horizon * model_class.n_states * model_class.n_actions <= SMALL
-    return max(QUICK_SHARE * episodes, SMALL_BUDGET * (small and fresh))
+    quick = agent.sampler.name != "nuts" and has_tables(model_class)
+    small = quick and model_class.horizon * model_class.n_states * model_class.n_actions <= SMALL
+    least = 0 if agent.n_episodes else FIRST_BUDGET if small else min(FIRST_BUDGET, episodes / 2)
+    return max((QUICK_SHARE if quick else SLOW_SHARE) * episodes, least)

@@ -41,6 +41,11 @@ def run_dataset(
     return xr.Dataset(variables, coords, dict(attrs))
 
 
+def has_regret(run: Any) -> bool:
+    """Whether the true model was known throughout a run."""
+    return "regret" in run and bool(np.isfinite(run["regret"]).all())
+
+
 def join_runs(parts: Iterable[xr.Dataset]) -> xr.Dataset:
     """Concatenate the Datasets of consecutive `mops.run` calls on one agent.
 

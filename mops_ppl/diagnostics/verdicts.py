@@ -10,12 +10,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import xarray as xr
 
+from mops_ppl.diagnostics.runs import has_regret
 from mops_ppl.results.checks import advise
 
 Status = Literal["good", "bad", "unknown"]
 
 NARROW, NEGLIGIBLE = 0.1, 0.05  # shares of the scale
 CONTRACTED = 0.9
+INTERVAL_SDS = 3.29  # the width of a normal's 90% interval
 # The optimism weight times its shift is the symmetric Kullback-Leibler divergence between the
 # posteriors with and without it. For a normal posterior, 9 is a shift of three sds.
 MAX_DIVERGENCE = 9.0
@@ -113,6 +115,8 @@ def verdict(result: xr.DataTree) -> Verdict:
     findings = tuple(Finding(topic, _QUESTIONS[topic], *answers[topic]) for topic in _QUESTIONS)
     for topic, (diagnosis, headline) in _DIAGNOSES.items():
         if answers[topic][0] == "bad":
+            if topic == "concentration" and answers["learning"][0] == "good":
+                headline = "Too few data: it is learning, but the posterior is still wide."
             return Verdict(diagnosis, headline, findings)
     return Verdict(
         "healthy", "Healthy: the posterior has concentrated, and no check fails.", findings
@@ -125,13 +129,13 @@ def _learning(result: xr.DataTree, now: dict[str, float], scale: float) -> Answe
     run = result["run"].dataset
     if (n := run.sizes["episode"]) < FEWEST_EPISODES:
         return "unknown", f"{n} episodes are too few to show a trend."
-    known = "regret" in run and bool(np.isfinite(run["regret"]).all())
+    known = has_regret(run)
     series = run["regret" if known else "episode_return"].values
     early, late = series[: max(n // 20, 10)], series[-(n // 4) :]
     error = math.sqrt(early.var(ddof=1) / len(early) + late.var(ddof=1) / len(late))
     trend = (
-        f"went from {_round(early.mean())} in the first {len(early):,} episodes to {_round(late.mean())} "
-        f"in the last {len(late):,}."
+        f"went from {_round(early.mean())} in the first {len(early):,} episodes to "
+        f"{_round(late.mean())} in the last {len(late):,}."
     )
     if known:
         best = max(abs(float(run["optimal_value"].mean())), float(result.attrs["return_sd"]))
@@ -139,7 +143,7 @@ def _learning(result: xr.DataTree, now: dict[str, float], scale: float) -> Answe
         if late.mean() <= NEGLIGIBLE * best or fall > max(2 * error, early.mean() / 3):
             return "good", f"Yes. Mean regret {trend}"
         return "bad", f"Not visibly. Mean regret {trend}", _STALLED
-    if result.attrs["preset"] != "paper" and _is_narrow(now, scale):
+    if result.attrs["preset"] != "paper" and not _doubt(now, scale):
         slack = NEGLIGIBLE * scale + 2 * late.std(ddof=1) / math.sqrt(len(late))
         if late.mean() >= now["value_mean"] - slack:
             return "good", f"Yes, it earns what its posterior says is best. The mean return {trend}"
@@ -154,27 +158,38 @@ _STALLED = (
 )
 
 
-def _is_narrow(now: dict[str, float], scale: float) -> bool:
-    sd = now["value_sd"]
+def _doubt(now: dict[str, float], scale: float) -> str:
+    """Return the first way in which the posterior is still wide, or "" if there is none."""
+    # The sd would be at the mercy of one draw in a thousand that finds a fortune in an untried pair.
+    spread = (now["value_high"] - now["value_low"]) / INTERVAL_SDS
+    if spread > NARROW * scale:
+        return "the interval of value is wide"
     # A prior that was narrow to begin with has nothing to contract from.
-    learned = now["contraction"] >= CONTRACTED or sd <= 0.01 * scale
-    return learned and sd <= NARROW * scale and now.get("policy_gap", 0.0) <= NARROW * scale
+    if now["contraction"] < CONTRACTED and now["value_sd"] > 0.01 * scale:
+        return "value has kept much of the prior's spread"
+    if now.get("policy_gap", 0.0) > NARROW * scale:
+        return "the draws disagree on what to do"
+    return ""
 
 
 def _concentration(result: xr.DataTree, now: dict[str, float], scale: float) -> Answer:
+    levels = [now[f"value_{name}"] for name in ("mean", "low", "high")]
+    # Enough digits to tell the ends of the interval apart.
+    ratio = abs(levels[0]) / (levels[2] - levels[1] or math.inf)
+    mean, low, high = (_round(x, min(3 + int(math.log10(max(ratio, 1))), 6)) for x in levels)
     evidence = (
-        f"Without optimism, value is {_round(now['value_mean'])}, with a 90% interval from "
-        f"{_round(now['value_low'])} to {_round(now['value_high'])}. Its sd is {_round(now['value_sd'], 2)}, "
-        f"against {_round(now['prior_sd'], 2)} under the prior."
+        f"Without optimism, value is {mean}, with a 90% interval from {low} to {high}. Its sd is "
+        f"{_round(now['value_sd'], 2)}, against {_round(now['prior_sd'], 2)} under the prior."
     )
     if "policy_gap" in now:
         evidence += f" One draw's policy loses {_round(now['policy_gap'], 2)} in another draw."
     if approximation := result.attrs["approximation"]:
         evidence += f" Values are approximate: {approximation.rstrip('.')}."
-    if result.attrs["transitions"] and _is_narrow(now, scale):
+    doubt = _doubt(now, scale) if result.attrs["transitions"] else "there are no transitions"
+    if not doubt:
         return "good", f"Yes. {evidence}"
     advice = "Gather more episodes, or put more of what you know into the prior or the class."
-    return "bad", f"Not yet. {evidence}", advice
+    return "bad", f"Not yet: {doubt}. {evidence}", advice
 
 
 def _fit(result: xr.DataTree) -> Answer:
@@ -205,14 +220,12 @@ def _optimism(result: xr.DataTree, now: dict[str, float], scale: float) -> Answe
     if not result.attrs["includes_optimism"]:
         return "good", "It is left out here."
     shift, error = now["optimism_shift"], now["optimism_shift_se"]
-    evidence = f"It moves value by {_round(shift, 2)}" + (
-        f" (± {_round(error, 2)})" if error else ""
-    )
     cost, sure = max(now.get("optimism_cost", 0.0), 0.0), shift - 2 * error
-    if "optimism_cost" in now:
-        evidence += (
-            f", and its policies give up {_round(cost, 2)} an episode in models drawn without it"
-        )
+    evidence = f"It raises value by {_round(shift, 2)}" + f" (± {_round(error, 2)})" * (error > 0)
+    if sure <= 1e-9 * scale:
+        evidence = "It makes no visible difference to value"
+    elif cost:
+        evidence += f", and its policies lose {_round(cost, 2)} an episode in draws without it"
     refuted = result.attrs["optimism_weight"] * sure > MAX_DIVERGENCE
     if refuted and max(sure, cost) > NEGLIGIBLE * scale:
         advice = "Lower optimism, or let it shrink like 1 / sqrt(episodes), as the default does."

@@ -129,9 +129,10 @@ def _histograms(ax: Axes, samples: dict[str, Sample], truth: float | None) -> No
     low, high = np.min(ends), np.max(ends)
     pad = 0.03 * (high - low) if high - low > 1e-9 * abs(high) else 0.05 * (abs(high) or 1)
     edges = np.linspace(low - pad, high + pad, 32)
-    for label, (x, p) in samples.items():
+    for place, (label, (x, p)) in enumerate(samples.items()):
         share = np.histogram(x, edges, weights=p)[0]
-        ax.stairs(share, edges, fill=True, color=COLOURS[label], alpha=0.55, label=label)
+        look = {"lw": 1.5, "zorder": 2} if place else {"fill": True, "alpha": 0.45}
+        ax.stairs(share, edges, color=COLOURS[label], label=label, **look)
     if truth is not None:
         ax.axvline(truth, ls="--", color=style.RED, label="true V*")
     style.describe(ax, "Final posterior of value", "value", "probability")
@@ -142,9 +143,11 @@ def _scatter(ax: Axes, samples: dict[str, xr.Dataset], name: str) -> None:
     main = next(iter(samples.values()))[name].values
     for label, draws in samples.items():
         if name in draws:
-            shown = style.thin(draws[name].size)
-            x, y = draws["value"].values.ravel()[shown], draws[name].values.ravel()[shown]
-            ax.plot(x, y - main.mean(), ".", ms=3, alpha=0.5, color=COLOURS[label], label=label)
+            x, y = draws["value"].values.ravel(), draws[name].values.ravel() - main.mean()
+            # A few far values would squeeze the rest into a line.
+            usual = np.argsort(x)[len(x) // 100 : len(x) - len(x) // 100]
+            shown = usual[style.thin(len(usual))]
+            ax.plot(x[shown], y[shown], ".", ms=3, alpha=0.5, color=COLOURS[label], label=label)
     ax.locator_params(axis="x", nbins=4)
     style.describe(ax, f"{name}: sd {main.std():,.3g}", "value", pad=20)
 

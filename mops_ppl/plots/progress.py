@@ -17,7 +17,7 @@ class _Panel(NamedTuple):
     scale: str = "linear"
 
 
-# A panel appears if the run has any of its variables. Those that need the truth are drawn in red.
+# A panel appears if the run has any of its variables. Those that need the truth are dashed.
 _PANELS = (
     _Panel("Spread of value", {"value_sd": "sd", "optimism_shift": "shift by optimism"}, "log"),
     _Panel(
@@ -39,6 +39,7 @@ _PANELS = (
         {"policy_gap": "in another draw", "expected_regret": "in the truth"},
         "wide",
     ),
+    _Panel("Distance between drawn actions", {"action_gap": ""}, "log"),
     _Panel("Entropy over models, in nats", {"entropy": ""}),
     _Panel(
         "Sampler",
@@ -76,8 +77,10 @@ def concentration(result: reading.Run, *, figure: Figure | None = None) -> Figur
         for name in positive if log else names:
             own = (style.BLUE, style.GREEN, style.ORANGE)[list(panel.lines).index(name)]
             colour = style.RED if name in _NEED_TRUTH else own
-            y = run[name].where(run[name] > 0) if log else run[name]
-            ax.plot(run["checkpoint"], y, ".-", ms=4, lw=1.3, c=colour, label=panel.lines[name])
+            # A contraction below 0 is noise, or a posterior that is wider than the prior.
+            y = run[name].where(run[name] > 0) if log else run[name].clip(0)
+            line = ".--" if name in _NEED_TRUTH else ".-"
+            ax.plot(run["checkpoint"], y, line, ms=4, lw=1.3, c=colour, label=panel.lines[name])
         style.describe(ax, panel.title, "episodes", pad=32)
         if log:
             style.log_y(ax)
@@ -104,14 +107,14 @@ def lemma_1(result: reading.Run, *, figure: Figure | None = None) -> Figure:
     split, by_step = style.panels(figure, [style.Margins()] * 2, 2, 2.2)
     errors = run["bellman_error"].transpose("checkpoint", "step")
     lines = {
+        "regret": (run["expected_regret"], style.RED),
         "Bellman error": (errors.sum("step"), style.BLUE),
-        "minus (V_M - V*)": (run["value_gap"], style.GREEN),
-        "is regret": (run["expected_regret"], style.RED),
+        "V_M - V*": (run["value_gap"], style.GREEN),
     }
     for label, (y, colour) in lines.items():
         split.plot(run["checkpoint"], y, ".-", ms=4, lw=1.3, color=colour, label=label)
     style.episode_axis(split, int(run["checkpoint"].max()))
-    style.describe(split, "Regret per episode, by Lemma 1", "episodes")
+    style.describe(split, "Regret = Bellman error - (V_M - V*)", "episodes")
     style.wide_y(split, _final(*(y for y, _ in lines.values())))
     style.legend_on_top(split)
     picked = np.unique(np.linspace(0, len(errors) - 1, 4).round().astype(int))

@@ -39,7 +39,11 @@ def regret(
     ax : Axes, optional
     """
     name = "executed_regret" if executed else "regret"
-    curves = [(label, x, y.cumsum(axis=1)) for label, x, y in _curves(runs, name)]
+    curves = []
+    for label, x, y in _curves(runs, name):
+        # A curve starts from 0, or else one ruinous first episode would look like a level.
+        start = np.where(np.isfinite(y[:, :1]), 0.0, np.nan)
+        curves.append((label, np.append(x[0] - 1, x), np.hstack([start, y.cumsum(axis=1)])))
     ax = _draw(curves, band, ax)
     title = "Cumulative regret" + (" of the policy as played" if executed else "")
     style.describe(ax, title, "episodes", "reward lost")

@@ -129,7 +129,7 @@ def plain_ticks(axis: Axis) -> None:
     def write(x: float, _: int) -> str:
         low, high = axis.get_view_interval()
         rounding = axis.get_scale() == "linear" and abs(x) < 1e-9 * abs(high - low)
-        return "0" if rounding else f"{x:,.6g}".replace("-", "\N{MINUS SIGN}")
+        return "0" if rounding else f"{x:,.8g}".replace("-", "\N{MINUS SIGN}")
 
     axis.set_major_formatter(FuncFormatter(write))
     axis.set_minor_locator(NullLocator())
@@ -162,12 +162,12 @@ def wide_y(ax: Axes, final: float) -> None:
     """Keep values of size `final` legible, where those of the prior are far larger.
 
     The axis is then linear up to about that size and logarithmic beyond, and its name says so.
+    A `final` that is 0 but for rounding needs no such help.
     """
     low, high = ax.dataLim.intervaly
-    if (largest := max(-low, high)) <= 15 * final or not 0 < largest < math.inf:
+    if not 15 * final < (largest := max(-low, high)) < 1e10 * final:
         return
-    top = math.ceil(math.log10(largest))
-    first = max(round(math.log10(max(final, largest * 1e-12))), top - 12 if final else top - 3)
+    first, top = round(math.log10(final)), math.ceil(math.log10(largest))
     ax.set_yscale("symlog", linthresh=10.0**first)
     powers = 10.0 ** np.arange(first, top + 1, math.ceil((top - first + 1) / 6))
     ax.set_yticks(np.concatenate([-powers[::-1], [0], powers]))

@@ -7,6 +7,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from mops_ppl import display, plots
+from mops_ppl.diagnostics.runs import has_regret
 from mops_ppl.plots import reading
 from mops_ppl.plots.style import png
 from mops_ppl.report import tables
@@ -32,20 +33,20 @@ def run_picture(result: xr.DataTree) -> bytes | None:
     """Return a PNG of regret, or of returns if the truth is unknown, or None without a run."""
     if (run := reading.episodes(result)) is None:
         return None
-    return png((plots.regret if tables.has_regret(run) else plots.returns)(run))
+    return png((plots.regret if has_regret(run) else plots.returns)(run))
 
 
 def _run(result: xr.DataTree, picture: bytes | None) -> str:
     if (run := reading.episodes(result)) is None or picture is None:
         return ""
     name, caption = "Returns", "The true model is not exposed, so there is no regret to show."
-    if tables.has_regret(run):
+    if has_regret(run):
         name = "Cumulative regret"
         caption = (
             "Each episode adds V* minus the true value of the drawn model's policy, computed "
             "exactly. The curve flattens as the agent learns."
         )
-    note = _text("The run was interrupted.") if run.attrs.get("interrupted") else ""
+    note = display.paragraph("The run was interrupted.") if run.attrs.get("interrupted") else ""
     return note + _figure(picture, name, caption) + _scroll(tables.run_totals(run))
 
 
@@ -60,9 +61,9 @@ def _value(result: xr.DataTree) -> str:
         text += f" It is approximate: {approximation.rstrip('.')}."
     caption = "A model's value is what its best policy would earn if the model were true."
     if reading.checkpoints(result) is not None:
-        caption += " The record of the run rests on few draws, and episode 0 is the prior."
+        caption += " Episode 0 is the prior."
     figure = _figure(plots.value(result), "The posterior of value", caption)
-    return _text(text) + _scroll(tables.values(result)) + figure
+    return display.paragraph(text) + _scroll(tables.values(result)) + figure
 
 
 def _concentration(result: xr.DataTree) -> str:
@@ -75,7 +76,7 @@ def _concentration(result: xr.DataTree) -> str:
         "is gone."
     )
     if "loss" in run:
-        caption += " Red lines use the true model, which the agent never sees."
+        caption += " Dashed lines use the true model, which the agent never sees."
     return _figure(plots.concentration(result), "Measures of concentration over time", caption)
 
 
@@ -84,7 +85,7 @@ def _lemma_1(result: xr.DataTree) -> str:
         return ""
     caption = (
         "Bellman error is what a drawn model wrongly expects along its own policy, and playing "
-        "that policy exposes it. Regret that comes from underestimating V*, where the green line "
+        "that policy exposes it. Regret that comes from underestimating V*, where V_M - V* "
         "is below 0, is not exposed that way: optimism is there to prevent it."
     )
     return _figure(plots.lemma_1(result), "Regret split by Lemma 1", caption)
@@ -110,8 +111,8 @@ def _uncertainty(result: xr.DataTree) -> str:
 
 def _terms(result: xr.DataTree) -> str:
     caption = (
-        "Each dot is a draw. A term that rises with value pulls the posterior towards higher "
-        "values, and its sd says how much it tells the draws apart."
+        "Each dot is a draw, and the most extreme 2% of values are left out. A term that rises with "
+        "value pulls the posterior towards higher values."
     )
     if "models" in result.children:
         caption = (
@@ -130,11 +131,7 @@ def _fit(result: xr.DataTree) -> str:
     )
     columns = (fit[name].values.tolist() for name in ("check", "score", "where"))
     rows = [(check, round(score, 1), where) for check, score, where in zip(*columns, strict=True)]
-    return _text(text) + _scroll(display.table(rows, ("check", "score", "worst place")))
-
-
-def _text(text: str) -> str:
-    return f"<p>{escape(text)}</p>"
+    return display.paragraph(text) + _scroll(display.table(rows, ("check", "score", "worst place")))
 
 
 def _scroll(content: str) -> str:

@@ -4,6 +4,8 @@ import numpy as np
 import xarray as xr
 
 from mops_ppl import display
+from mops_ppl.diagnostics.runs import has_regret
+from mops_ppl.diagnostics.values import TAILS
 from mops_ppl.plots import reading
 from mops_ppl.plots.pairs import pair_table
 from mops_ppl.plots.posterior import true_value, value_samples
@@ -11,11 +13,6 @@ from mops_ppl.plots.posterior import true_value, value_samples
 _SUMMARY = ("mean", "sd", "5%", "95%")
 MAX_ENTRIES = 16  # of one parameter, to be listed entry by entry
 MAX_STATES = 8
-
-
-def has_regret(run: xr.Dataset) -> bool:
-    """Whether the true model was known throughout a run."""
-    return "regret" in run and bool(np.isfinite(run["regret"]).all())
 
 
 def run_totals(run: xr.Dataset) -> str:
@@ -34,7 +31,8 @@ def run_totals(run: xr.Dataset) -> str:
 
 def values(result: xr.DataTree) -> str:
     """Tabulate `value` with optimism, without it and under the prior, and V* if it is known."""
-    rows = [(label, *_summary(*sample)) for label, sample in value_samples(result).items()]
+    exact, samples = "models" in result.children, value_samples(result)
+    rows = [(label, *_summary(x, p if exact else None)) for label, (x, p) in samples.items()]
     if (truth := true_value(result)) is not None:
         rows.append(("true V*", truth, "", "", ""))
     return display.table(rows, ("value", *_SUMMARY))
@@ -73,16 +71,15 @@ def parameters(result: xr.DataTree) -> str:
             rows.append((f"{name}[{place}]" if dims else name, *_summary(entries.values[index])))
     side = "with" if reading.includes_optimism(result) else "without"
     summary = reading.group(result, "posterior_summary")
-    elsewhere = {
-        "too large to list, in the result's group posterior": ", ".join(large) or None,
-        "only as mean and sd, in posterior_summary": summary and summary.attrs["variables"],
-    }
-    return "".join(
-        [
-            display.table(rows, (f"{side} optimism", *_SUMMARY)) if rows else "",
-            display.facts("", elsewhere) if any(elsewhere.values()) else "",
-        ]
-    )
+    parts = [display.table(rows, (f"{side} optimism", *_SUMMARY))] if rows else []
+    if large:
+        parts.append(display.paragraph(f"Too large to list: {', '.join(large)}. See result.nc."))
+    if summary is not None:
+        names = summary.attrs["variables"]
+        parts.append(
+            display.paragraph(f"Stored only as mean and sd, in posterior_summary: {names}.")
+        )
+    return "".join(parts)
 
 
 def settings(result: xr.DataTree) -> str:
@@ -101,9 +98,14 @@ def settings(result: xr.DataTree) -> str:
 
 
 def _summary(values: np.ndarray, weights: np.ndarray | None = None) -> tuple[float, ...]:
+    """Return `_SUMMARY` of some draws, as the verdict computes it, or exactly from weights."""
     values = values.ravel().astype(float)
     mean = float(np.average(values, weights=weights))
-    sd = float(np.sqrt(np.average((values - mean) ** 2, weights=weights)))
-    tails = np.quantile(values, [0.05, 0.95], weights=weights, method="inverted_cdf")
+    if weights is None:
+        sd = float(values.std(ddof=len(values) > 1))
+        tails = np.quantile(values, TAILS, method="weibull")
+    else:
+        sd = float(np.sqrt(weights @ (values - mean) ** 2))
+        tails = np.quantile(values, TAILS, weights=weights, method="inverted_cdf")
     # What is left of a constant after rounding is no spread.
     return mean, sd * (sd > 1e-12 * abs(mean)), *tails.tolist()

@@ -19,6 +19,7 @@ from mops_ppl.samplers import Sampler
 from mops_ppl.spaces import positive_integer
 
 KEPT_ENTRIES = 32_000_000  # 256 MB for each variable
+NUDGE = 1e-12
 
 logger = logging.getLogger("mops_ppl")
 
@@ -60,17 +61,21 @@ def sample_posterior(
         refuse_too_many(f"{len(transitions):,} transitions", len(transitions), draws * chains)
     stores = collect(sampler, target, draws, chains, main_rng, readers, keep=keep)
     tree = posterior_groups(sampler, stores) | transitions.data()
+    if groups.log_likelihood:
+        _break_ties(stores["log_likelihood"].arrays["outcome"])
     for group in readers:
         tree[group] = az.dict_to_dataset(stores[group].arrays, dims=transitions.dims)
     if groups.log_prior:
         factors, omitted = log_prior(sampler.posterior, stores["posterior"].arrays)
-        tree["log_prior"] = az.dict_to_dataset(factors)
+        tree["log_prior"] = az.dict_to_dataset({n: _break_ties(x) for n, x in factors.items()})
         tree["log_prior"].attrs["omitted"] = OMITTED.format(", ".join(omitted)) if omitted else ""
     if groups.prior:
         base = sampler.posterior.prior_target()
         drawn = collect(sampler, base, draws, chains, prior_rng, keep=keep)
         tree |= labelled(sampler, "prior", drawn["posterior"])
     idata = assemble(tree, sampler, target)
+    if groups.log_prior and omitted:
+        logger.warning(tree["log_prior"].attrs["omitted"])
     if idata.attrs["summarised"]:
         logger.warning(idata.attrs["summarised"])
     warn_of_problems(idata.attrs["sampling_problems"], sampler)
@@ -152,3 +157,20 @@ def assemble(groups: Mapping[str, xr.Dataset], sampler: Sampler, target: Target)
         **check_draws(groups["posterior"], groups["sample_stats"], sampler),
     )
     return idata
+
+
+def _break_ties(terms: np.ndarray) -> np.ndarray:
+    """Nudge the extreme draws of log-densities, of shape (chain, draw[, transition]), in place.
+
+    ArviZ's Pareto smoothing raises an error if the largest importance weights are all equal, as
+    under a flat prior or a finite class. Moving one draw is enough, and no estimate feels it. Noise
+    on every draw would instead be fitted as a heavy tail.
+    """
+    table = terms.reshape(terms.shape[0] * terms.shape[1], -1)
+    lowest = table.argmin(axis=0), np.arange(table.shape[1])
+    table[lowest] -= NUDGE * (1 + np.abs(table[lowest]))
+    # Leave-one-out weighs by each term, and power-scaling by their sum, in both directions.
+    total = table.sum(axis=1)
+    order, step = np.argsort(total), NUDGE * (1 + np.abs(total).max())
+    table[order[[0, -1]], 0] += [-step, step]
+    return table.reshape(terms.shape)
