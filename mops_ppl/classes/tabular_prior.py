@@ -21,13 +21,13 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import wrightomega
 
-CONCENTRATION = (1.0, 0.5)  # shape and scale of an inverse gamma
-SPREAD = (math.log(3.0), 1.5)  # mean and sd of the logarithm
+CONCENTRATION = (1.0, 1.0)  # shape and scale of an inverse gamma
+SPREAD = (2.0, 1.5)  # mean and sd of the logarithm
 LUMP_WIDTH = 0.002  # sd, as a share of the reward range
 UNIFORM_WEIGHT, LUMPS_WEIGHT = 1.0, 1.0  # beta parameters of the uniform part's share
-TOP_WEIGHT, OTHER_WEIGHT = 8.0, 8.0  # Dirichlet parameters of the lumps' shares of the remainder
-ETA_SHAPE = 4.0
-ETA_RATE = (1.0, 0.25)  # index and floor of a Pareto, for a reward range of width 1
+TOP_WEIGHT, OTHER_WEIGHT = 25.0, 15.0  # Dirichlet parameters of the lumps' shares of the remainder
+ETA_SHAPE = 12.0
+ETA_RATE = (300.0, 1.5)  # index and floor of a Pareto, for a reward range of width 1
 
 
 class RewardParts(NamedTuple):
@@ -75,13 +75,15 @@ def mean_rewards(dims: tuple[str, ...], reward_range: tuple[float, float]) -> An
     lumped = (1 - uniform) * pm.Dirichlet("R_lumps_raw", np.array(parts.weights[1:]))
     weights = pm.Deterministic("R_weights", pt.concatenate([uniform[None], lumped]), dims="R_part")
     lumps = [pm.TruncatedNormal.dist(c, parts.width, lower=low, upper=high) for c in parts.centres]
-    return pm.Mixture(
+    R = pm.Mixture(
         "R",
         weights,
         [pm.Uniform.dist(low, high), *lumps],
         dims=dims,
         default_transform=pm.distributions.transforms.Interval(low, high),
     )
+    R.tag.lumped_range = low, high  # by which the NUTS sampler knows to give it moves of its own
+    return R
 
 
 def precisions(dims: tuple[str, ...], reward_range: tuple[float, float]) -> Any:

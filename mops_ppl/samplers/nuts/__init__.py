@@ -1,6 +1,6 @@
-"""NUTS for any prior: PyMC's from round to round, and nutpie's for long batches.
+"""NUTS for any prior: nutpie's transitions on a density that is compiled once.
 
-Both run on one compiled density. Discrete variables get PyMC's usual Gibbs and Metropolis steps.
+Variables without a gradient get PyMC's usual Gibbs, Metropolis and slice steps.
 """
 
 import math
@@ -9,27 +9,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import nutpie.compiled_pyfunc
-from pymc.blocking import DictToArrayBijection
 
 from mops_ppl.planning.plan import Plan
 from mops_ppl.posterior import POTENTIALS, Posterior, Target
 from mops_ppl.samplers.base import Draw, Sampler, State, nest, unnest
 from mops_ppl.samplers.nuts.density import Density
-from mops_ppl.samplers.nuts.walker import TARGET_ACCEPT, Walker
+from mops_ppl.samplers.nuts.walker import Visit, Walker
 
 WARM_UP = 60
-BATCH_TUNING = 400
+BATCH_TUNING = 300
 STEPS_PER_ROUND = 2
 # Extra transitions for each e-fold growth of the data.
 CATCH_UP = 15
-_NUTPIE_STATS = {
-    "diverging": "diverging",
-    "energy": "energy",
-    "tree_depth": "depth",
-    "acceptance_rate": "mean_tree_accept",
-    "step_size": "step_size",
-}
+# Draws of a batch that are held in memory at once.
+BLOCK = 250
 
 
 class Nuts(Sampler):
@@ -57,67 +50,33 @@ class Nuts(Sampler):
     def sample(
         self, target: Target, draws: int, chains: int, rng: np.random.Generator
     ) -> Iterator[Draw]:
-        if not self.density.other_steps and self.density.nuts is not None:
-            yield from self._sample_with_nutpie(target, draws, chains, rng)
-            return
         for chain_rng in rng.spawn(chains):
             walker = Walker(self.density, chain_rng)
-            point = walker.start(target)
-            for index in range(-BATCH_TUNING, draws):
-                point, stats = walker.step(point, target, adapt=index < 0)
-                if index >= 0:
-                    yield self.draw_at(point, stats, target)
+            point, _ = _tune(walker, walker.start(target), target, BATCH_TUNING)
+            for done in range(0, draws, BLOCK):
+                visits = walker.walk(point, target, min(BLOCK, draws - done))
+                yield from (self.draw_at(visit, target) for visit in visits)
+                point, _ = visits[-1]
 
     def labels(self) -> tuple[dict[str, tuple[str, ...]], dict[str, Any]]:
         model = self.density.model
         coords = {dim: labels for dim, labels in model.coords.items() if labels is not None}
         return dict(model.named_vars_to_dims), coords
 
-    def draw_at(self, point: State, stats: dict[str, Any], target: Target) -> Draw:
-        """Present a point of the unconstrained space as a draw."""
-        return _Point(self.posterior, self.density.outputs(point, target), stats)
+    def draw_at(self, visit: Visit, target: Target) -> Draw:
+        """Present a point of the unconstrained space, with its statistics, as a draw."""
+        return _Point(self.posterior, self.density.outputs(visit[0], target), visit[1])
 
-    def _sample_with_nutpie(
-        self, target: Target, draws: int, chains: int, rng: np.random.Generator
-    ) -> Iterator[Draw]:
-        density = self.density
-        example = density.flatten(density.start(target, rng))
-        compiled = density.gradient._pytensor_function
 
-        def logp(position: np.ndarray) -> tuple[float, np.ndarray]:
-            value, slope = compiled(position)
-            return float(value), slope
-
-        def start(seed: int) -> np.ndarray:
-            return density.flatten(density.start(target, np.random.default_rng(seed))).data
-
-        model = nutpie.compiled_pyfunc.from_pyfunc(
-            ndim=example.data.size,
-            make_logp_fn=lambda: logp,
-            make_expand_fn=lambda *_: lambda position: {"position": position.copy()},
-            expanded_dtypes=[np.dtype(float)],
-            expanded_shapes=[example.data.shape],
-            expanded_names=["position"],
-            make_initial_point_fn=start,
-        )
-        trace = nutpie.sample(
-            model,
-            draws=draws,
-            tune=BATCH_TUNING,
-            chains=chains,
-            cores=1,  # the compiled function is not reentrant
-            seed=int(rng.integers(1, 2**63)),
-            target_accept=TARGET_ACCEPT,
-            save_warmup=False,
-            progress_bar=False,
-        )
-        positions = trace["posterior"]["position"].values
-        if positions.shape[:2] != (chains, draws):
-            raise KeyboardInterrupt  # nutpie swallows it, and returns what it had
-        stats = {ours: trace["sample_stats"][its].values for ours, its in _NUTPIE_STATS.items()}
-        for index in np.ndindex(chains, draws):
-            point = DictToArrayBijection.rmap(example._replace(data=positions[index]))
-            yield self.draw_at(point, {name: x[index] for name, x in stats.items()}, target)
+def _tune(walker: Walker, point: State, target: Target, transitions: int) -> Visit:
+    """Make that many transitions, and adapt after every few."""
+    done = 0
+    while done < transitions:
+        # Each call into nutpie costs as much as a short transition does.
+        count = min(2 + done // 30, transitions - done)
+        point, stats = walker.step(point, target, count)
+        done += count
+    return point, stats
 
 
 class _Chain:
@@ -133,9 +92,9 @@ class _Chain:
             self._point, self._rows, steps = self._walker.start(target), 0, WARM_UP
         growth = math.log((1 + target.history.n_rows) / (1 + self._rows))
         self._rows = target.history.n_rows
-        for _ in range(steps + int(CATCH_UP * growth + self._rng.random())):
-            self._point, stats = self._walker.step(self._point, target)
-        return self._sampler.draw_at(self._point, stats, target)
+        steps += int(CATCH_UP * growth + self._rng.random())
+        self._point, stats = _tune(self._walker, self._point, target, steps)
+        return self._sampler.draw_at((self._point, stats), target)
 
     def state(self) -> State:
         point = {name: np.array(values) for name, values in self._point.items()}

@@ -1,28 +1,34 @@
 """A PyMC density, compiled once for every chain and every round."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.blocking import DictToArrayBijection
+import pytensor.tensor as pt
+from pymc.blocking import DictToArrayBijection, RaveledVars
 from pymc.initial_point import make_initial_point_fn
-from pymc.model.core import ValueGradFunction
+from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
 from pymc.sampling.mcmc import assign_step_methods
-from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag
-from pytensor.graph.traversal import ancestors
 
 from mops_ppl.posterior import Target
 from mops_ppl.posterior.density import set_data
 from mops_ppl.samplers.base import State
+from mops_ppl.samplers.nuts import lumps
+from mops_ppl.samplers.nuts.transitions import Gradient
 
 logger = logging.getLogger("mops_ppl")
 
+Step = Callable[[State, Target, np.random.Generator], State]
+STARTS = 200
+
 
 class Density:
-    """Some terms of a model, with PyMC's step methods for their free variables.
+    """Some terms of a model, as compiled functions of their free variables.
+
+    A *point* maps the names of PyMC's value variables to unconstrained values.
 
     Parameters
     ----------
@@ -35,134 +41,135 @@ class Density:
     """
 
     def __init__(self, model: pm.Model, terms: Sequence[Any], outputs: Sequence[str]) -> None:
-        self.model, self._terms, self._names = model, list(terms), list(outputs)
+        self.model, self._terms, self._reported = model, list(terms), list(outputs)
         self._free = [model.rvs_to_values[rv] for rv in model.free_RVs if rv in self._terms]
+        self._lumpy = lumps.find(model, self._terms)
+        self._names = list(dict.fromkeys([*outputs, *(() if self._lumpy is None else lumps.NEEDS)]))
         self._target: Target | None = None
-
-    def bind(self, target: Target) -> None:
-        """Make the compiled functions see a target's data."""
-        if target is not self._target:
-            set_data(self.model, target)
-            self._target = target
 
     def start(self, target: Target, rng: np.random.Generator) -> State:
         """Return a random point with a finite density."""
-        for attempt in range(200):
+        for attempt in range(STARTS):
             # Prior draws reach the values of discrete variables that their mode rules out.
-            point = self._starts[attempt >= 10](int(rng.integers(2**31)))
+            draw = self._near_centre if attempt < 10 else self._from_prior
+            with np.errstate(all="ignore"):
+                point = draw(int(rng.integers(2**31)))
             point = {variable.name: point[variable.name] for variable in self._free}
             if self.is_possible(point, target):
                 return point
         raise ValueError(
-            "The posterior density is zero or NaN at 200 starting points. The prior probably gives "
-            "probability 0 to a transition that was seen; agent.model.debug() shows the term."
+            f"The posterior density is zero or NaN at {STARTS} starting points. The prior probably "
+            "gives probability 0 to a transition that was seen; agent.model.debug() shows the term."
         )
 
     def is_possible(self, point: State, target: Target) -> bool:
-        """Whether the density is finite at a point."""
-        self.bind(target)
-        if self.nuts is None:
-            return bool(np.isfinite(self._logp(point)))
-        self.gradient.set_extra_values(point)
-        logp, slope = self.gradient(self.flatten(point))
+        """Whether the density and its gradient are finite at a point."""
+        logp, slope = self.gradient(point, target)(self.flatten(point))
         return bool(np.isfinite(logp) and np.isfinite(slope).all())
 
-    def flatten(self, point: State) -> Any:
-        """Return the part of a point that NUTS moves, as PyMC's `RaveledVars`."""
-        return DictToArrayBijection.map({v.name: point[v.name] for v in self._smooth})
+    def gradient(self, point: State, target: Target) -> Gradient:
+        """Return the log-density and its gradient, as a function of the flattened variables.
 
-    def outputs(self, point: State, target: Target) -> State:
-        """Return the reported variables at a point."""
-        self.bind(target)
-        values = self._expand(*(point[variable.name] for variable in self._free))
-        return dict(zip(self._names, values, strict=True))
+        The other variables are held at `point`. The function is good until the target changes.
+        """
+        self._bind(target)
+        held = [np.array(point[v.name], v.dtype, order="C") for v in self._held]
+        # PyTensor's wrapper would cost as much as a small model does.
+        compiled, data = self._gradient.vm.jit_fn, self._gradient.get_shared()
+        rest = (*held, *(variable.get_value(borrow=True) for variable in data))
+        return lambda position: compiled(position, *rest)
 
-    @cached_property
-    def nuts(self) -> Any:
-        """PyMC's NUTS for the differentiable variables, or None if there are none."""
-        if not self._smooth:
-            return None
-        return pm.NUTS(
-            self._smooth,
-            model=self.model,
-            logp_dlogp_func=self.gradient,
-            initial_point=self._example,
-            potential=Metric(np.ones(self.flatten(self._example).data.size)),
-            adapt_step_size=False,
-        )
+    def flatten(self, point: State) -> np.ndarray:
+        """Return the variables that NUTS moves, as one vector."""
+        return np.concatenate([np.zeros(0), *(point[v.name].ravel() for v in self.smooth)])
 
-    @cached_property
-    def other_steps(self) -> list[tuple[Any, Any]]:
-        """PyMC's own choice of steps for the other variables, each with its untouched state."""
-        steps = []
-        for method, variables in self._methods.items():
-            for variable in variables if method is not pm.NUTS else ():
-                step = method([variable], model=self.model, initial_point=self._example)
-                step.stop_tuning()
-                steps.append((step, step.sampling_state))
-        return steps
+    def unflatten(self, position: np.ndarray, point: State) -> State:
+        """Return `point` with the variables that NUTS moves taken from a vector."""
+        return DictToArrayBijection.rmap(RaveledVars(position, self._layout), point)
+
+    def outputs(self, point: State, target: Target, names: Sequence[str] = ()) -> State:
+        """Return the reported variables at a point, or those named."""
+        self._bind(target)
+        values = self._expand(*(np.array(point[v.name], v.dtype, order="C") for v in self._free))
+        known = dict(zip(self._names, values, strict=True))
+        return {name: known[name] for name in names or self._reported}
 
     @cached_property
-    def gradient(self) -> Any:
-        """The compiled log-density and gradient."""
+    def smooth(self) -> list[Any]:
+        """The value variables that NUTS moves."""
+        return [variable for variable in self._free if self._methods.get(variable) is pm.NUTS]
+
+    @cached_property
+    def other_steps(self) -> list[Step]:
+        """Updates for the remaining variables."""
+        steps = [self._pymc_step(v) for v in self._held if v in self._methods]
+        return steps + ([] if self._lumpy is None else [lumps.Redraw(self)])
+
+    def _bind(self, target: Target) -> None:
+        if target is not self._target:
+            set_data(self.model, target)
+            self._target = target
+
+    def _pymc_step(self, variable: Any) -> Step:
+        method = self._methods[variable]([variable], model=self.model, initial_point=self._example)
+        method.stop_tuning()
+        untouched = method.sampling_state
+
+        def step(point: State, target: Target, rng: np.random.Generator) -> State:
+            self._bind(target)
+            # Chains share the method, so it may carry nothing over.
+            method.sampling_state = untouched
+            method.rng = np.random.default_rng(rng.integers(2**63))
+            return method.step(point)[0]
+
+        return step
+
+    @cached_property
+    def _methods(self) -> dict[Any, Any]:
+        """PyMC's choice of step method for each variable, but for lumpy rewards."""
+        if len(self._free) < len(self.model.value_vars):
+            chosen = {pm.NUTS: self._free}  # the other methods know only the whole density
+        else:
+            chosen = assign_step_methods(self.model)[1]
+        return {v: m for m, variables in chosen.items() for v in variables if v is not self._lumpy}
+
+    @cached_property
+    def _held(self) -> list[Any]:
+        return [variable for variable in self._free if variable not in self.smooth]
+
+    @cached_property
+    def _layout(self) -> Any:
+        smooth = {variable.name: self._example[variable.name] for variable in self.smooth}
+        return DictToArrayBijection.map(smooth).point_map_info
+
+    @cached_property
+    def _gradient(self) -> Any:
         logger.warning("Compiling the model for NUTS. It takes up to a minute, and happens once.")
-        logp = self.model.logp(vars=self._terms)
-        used = set(ancestors([logp]))
-        held = {v: self._example[v.name] for v in self._free if v not in self._smooth and v in used}
-        function = ValueGradFunction(
-            [logp],
-            self._smooth,
-            held,
-            model=self.model,
-            initial_point=self._example,
-            ravel_inputs=True,
-            trust_input=True,
-        )
-        function.set_extra_values(self._example)
-        return function
-
-    @cached_property
-    def _methods(self) -> dict[Any, list[Any]]:
-        if all(variable.dtype.startswith("float") for variable in self._free):
-            return {pm.NUTS: self._free}
-        return assign_step_methods(self.model)[1]
-
-    @property
-    def _smooth(self) -> list[Any]:
-        return self._methods.get(pm.NUTS, [])
-
-    @cached_property
-    def _starts(self) -> list[Any]:
-        smooth = {self.model.values_to_rvs[variable] for variable in self._smooth}
-        return [
-            make_initial_point_fn(model=self.model, jitter_rvs=smooth),
-            make_initial_point_fn(model=self.model, default_strategy="prior"),
-        ]
-
-    @cached_property
-    def _example(self) -> State:
-        return self._starts[0](0)
-
-    @cached_property
-    def _logp(self) -> Any:
-        return self.model.compile_logp()
+        logp = rewrite_pregrad(self.model.logp(vars=self._terms))
+        if self.smooth:
+            slopes = pt.grad(logp, self.smooth, disconnected_inputs="ignore")
+            slope = pt.concatenate(
+                [pt.as_tensor(x, allow_xtensor_conversion=True).ravel() for x in slopes]
+            )
+            outputs, position = join_nonshared_inputs(self._example, [logp, slope], self.smooth)
+        else:
+            outputs, position = [logp, pt.zeros(0)], pt.dvector()
+        return pm.compile([position, *self._held], outputs, mode="NUMBA", on_unused_input="ignore")
 
     @cached_property
     def _expand(self) -> Any:
         outputs = self.model.replace_rvs_by_values([self.model[name] for name in self._names])
-        return self.model.compile_fn(
-            outputs, inputs=self._free, on_unused_input="ignore", point_fn=False
-        )
+        return pm.compile(self._free, outputs, on_unused_input="ignore", trust_input=True)
 
+    @cached_property
+    def _near_centre(self) -> Callable[[int], State]:
+        floats = {rv for rv in self.model.free_RVs if rv.dtype.startswith("float")}
+        return make_initial_point_fn(model=self.model, jitter_rvs=floats)
 
-class Metric(QuadPotentialDiag):
-    """A diagonal mass matrix that a chain sets before each step, and that keeps the gradient."""
+    @cached_property
+    def _from_prior(self) -> Callable[[int], State]:
+        return make_initial_point_fn(model=self.model, default_strategy="prior")
 
-    def assign(self, variances: np.ndarray, rng: np.random.Generator) -> None:
-        """Take a chain's variances and random stream."""
-        self.v, self.s, self.rng = variances, np.sqrt(variances), rng
-        self.inv_s = 1 / self.s
-
-    def update(self, sample: np.ndarray, grad: np.ndarray, tune: bool) -> None:
-        """Keep the end of the latest trajectory. PyMC calls this after each transition."""
-        self.latest = sample, grad
+    @cached_property
+    def _example(self) -> State:
+        return self._near_centre(0)

@@ -1,8 +1,9 @@
-"""Transitions of PyMC's NUTS, with tuning that stays fit while the posterior narrows.
+"""One chain's updates, with tuning that stays fit while the posterior narrows.
 
-The mass matrix is sqrt(var(draws) / var(gradients)) per coordinate, which is exact for a normal
-from just a few draws. It is estimated over one window of transitions and used in the next. Windows
-double while the data stands still, so that adaptation dies out, and close early when it grows.
+The inverse mass matrix is the geometric mean of cov(draws) and the inverse of cov(gradients),
+which is exact for a normal. It is estimated over one window of transitions and used in the next.
+Windows double while the data stands still, so that adaptation dies out, and close early when it
+grows.
 """
 
 import math
@@ -14,10 +15,17 @@ import numpy as np
 from mops_ppl.posterior import Target
 from mops_ppl.samplers.base import State
 from mops_ppl.samplers.nuts.density import Density
+from mops_ppl.samplers.nuts.transitions import Path, Tuning, advance
 
 TARGET_ACCEPT = 0.85
 FIRST_WINDOW, SHORT_WINDOW = 8, 25
 STALE_GROWTH = 1.2
+# Up to this many coordinates, the mass matrix is dense.
+DENSE_SIZE = 200
+# A dense estimate is pulled towards the matrix in use by this many draws for each coordinate.
+SHRINKAGE = 1.0
+
+Visit = tuple[State, dict[str, Any]]
 
 
 class Walker:
@@ -25,77 +33,111 @@ class Walker:
 
     def __init__(self, density: Density, rng: np.random.Generator) -> None:
         self.density, self._rng = density, rng
-        self._variances = np.ones(0)
-        self._moments = np.zeros((2, 2, 0))  # (mean, scatter) of (draws, gradients)
-        self._step_size, self._age = 0.1, 0
-        self._filled, self._window, self._window_rows = 0, FIRST_WINDOW, 0
+        self._reset(np.ones(0), 0)
 
     def start(self, target: Target) -> State:
         """Return a first point, and forget all tuning."""
         point = self.density.start(target, self._rng)
-        if self.density.nuts is not None:
-            _, slope = self.density.gradient(self.density.flatten(point))
-            self._variances = 1 / np.maximum(np.abs(slope), 1)
-            self._moments = np.zeros((2, 2, len(slope)))
-        self._step_size, self._age = 0.1, 0
-        self._filled, self._window, self._window_rows = 0, FIRST_WINDOW, target.history.n_rows
+        _, slope = self.density.gradient(point, target)(self.density.flatten(point))
+        self._reset(np.maximum(np.abs(slope), 1) ** -0.5, target.history.n_rows)
         return point
 
-    def step(
-        self, point: State, target: Target, adapt: bool = True
-    ) -> tuple[State, dict[str, Any]]:
-        """Update every variable once. Return the new point and NUTS's statistics."""
-        density, rng = self.density, self._rng
-        density.bind(target)
-        for other, untouched in density.other_steps:
-            # Steps are shared between chains, so none may carry anything over.
-            other.sampling_state = untouched
-            other.rng = np.random.default_rng(rng.integers(2**63))
-            point, _ = other.step(point)
-        if (nuts := density.nuts) is None:
-            return point, {}
-        nuts.rng, nuts.tune = rng, False
-        nuts.max_treedepth = 7 if self._window < SHORT_WINDOW else 10
-        nuts.potential.assign(self._variances, rng)
-        nuts._step_rand = lambda _, rng: self._step_size * rng.uniform(0.8, 1.1)
-        point, [stats] = nuts.step(point)
-        if adapt:
-            self._adapt(stats["mean_tree_accept"], nuts.potential.latest, target.history.n_rows)
-        return point, {
-            "diverging": stats["diverging"],
-            "energy": stats["energy"],
-            "tree_depth": stats["depth"],
-            "acceptance_rate": stats["mean_tree_accept"],
-            "step_size": self._step_size,
-        }
+    def step(self, point: State, target: Target, count: int = 1) -> Visit:
+        """Update the other variables once and make `count` NUTS transitions, then adapt.
+
+        Return the new point and the last transition's statistics. The update is reversible.
+        """
+        return self._sweep(point, target, count, adapt=True)[-1]
+
+    def walk(self, point: State, target: Target, count: int) -> list[Visit]:
+        """Return `count` successive points with their statistics, under fixed tuning."""
+        if not self.density.other_steps:
+            return self._sweep(point, target, count, adapt=False)
+        visits: list[Visit] = []
+        for _ in range(count):
+            visits += self._sweep(visits[-1][0] if visits else point, target, 1, adapt=False)
+        return visits
 
     def state(self) -> State:
         """Return the tuning as arrays."""
         return {
-            "variances": self._variances.copy(),
-            "moments": self._moments.copy(),
+            "root": self._root.copy(),
+            "sums": self._sums.copy(),
+            "squares": self._squares.copy(),
+            "offset": self._offset.copy(),
             "step_size": np.array(self._step_size),
             "counters": np.array([self._age, self._filled, self._window, self._window_rows]),
         }
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         """Continue from `state`."""
-        self._variances, self._moments = state["variances"].copy(), state["moments"].copy()
+        self._root, self._sums, self._squares, self._offset = (
+            np.array(state[name], order="C") for name in ("root", "sums", "squares", "offset")
+        )
         self._step_size = float(state["step_size"])
         self._age, self._filled, self._window, self._window_rows = state["counters"].tolist()
 
-    def _adapt(self, accepted: float, latest: tuple[np.ndarray, np.ndarray], rows: int) -> None:
-        self._age += 1
-        self._step_size *= math.exp(2 * (accepted - TARGET_ACCEPT) / (self._age + 1) ** 0.6)
-        self._filled += 1
-        mean, scatter = self._moments
-        gap = np.array(latest) - mean
-        mean += gap / self._filled
-        scatter += gap**2 * (1 - 1 / self._filled)
+    def _reset(self, scales: np.ndarray, rows: int) -> None:
+        self._root = np.diag(scales) if len(scales) <= DENSE_SIZE else scales
+        # Of (draws, gradients) in whitened coordinates, measured from the window's first point.
+        self._sums, self._squares = np.zeros((2, len(scales))), np.zeros((2, *self._root.shape))
+        self._offset = np.zeros(len(scales))
+        self._step_size, self._age = 0.1, 0
+        self._filled, self._window, self._window_rows = 0, FIRST_WINDOW, rows
+
+    def _sweep(self, point: State, target: Target, count: int, adapt: bool) -> list[Visit]:
+        density, rng, others = self.density, self._rng, self.density.other_steps
+        # A fixed order would not be reversible, which a proposal for the conjugate sampler must be.
+        before = not others or rng.random() < 0.5
+        for other in others if before else ():
+            point = other(point, target, rng)
+        visits: list[Visit] = [(point, {})]
+        if density.smooth:
+            tuning = Tuning(self._root, self._step_size, 7 if self._window < SHORT_WINDOW else 10)
+            gradient, seed = density.gradient(point, target), int(rng.integers(1, 2**63))
+            path = advance(gradient, density.flatten(point), tuning, count, seed)
+            visits = [
+                (density.unflatten(position, point), {k: x[i] for k, x in path.stats.items()})
+                for i, position in enumerate(path.positions)
+            ]
+            if adapt:
+                self._adapt(path, target.history.n_rows)
+        for other in () if before else others[::-1]:
+            visits[-1] = other(visits[-1][0], target, rng), visits[-1][1]
+        return visits
+
+    def _adapt(self, path: Path, rows: int) -> None:
+        for accepted in path.stats["acceptance_rate"]:
+            self._age += 1
+            self._step_size *= math.exp(2 * (accepted - TARGET_ACCEPT) / (self._age + 1) ** 0.6)
+        both = np.array([self._offset + path.whitened, path.slopes])
+        self._offset, self._filled = both[0, -1], self._filled + len(path.slopes)
+        self._sums += both.sum(axis=1)
+        self._squares += both.mT @ both if self._root.ndim == 2 else (both**2).sum(axis=1)
         stale = rows > STALE_GROWTH * self._window_rows
         if self._filled >= (min(self._window, SHORT_WINDOW) if stale else self._window):
-            known = (scatter > 0).all(axis=0)
-            self._variances[known] = np.sqrt(scatter[0, known] / scatter[1, known])
-            self._window = 2 * self._filled
-            self._age = min(self._age, self._filled)
-            self._moments[:], self._filled, self._window_rows = 0, 0, rows
+            self._root = _refit(self._root, self._sums, self._squares, self._filled)
+            self._window, self._age = 2 * self._filled, min(self._age, self._filled)
+            self._sums[:], self._squares[:], self._offset[:] = 0, 0, 0
+            self._filled, self._window_rows = 0, rows
+
+
+def _refit(root: np.ndarray, sums: np.ndarray, squares: np.ndarray, count: int) -> np.ndarray:
+    """Return the root that whitens a window's draws and gradients alike."""
+    dense = root.ndim == 2
+    scatter = squares - (sums[:, :, None] * sums[:, None] if dense else sums**2) / count
+    spread = scatter.diagonal(axis1=1, axis2=2) if dense else scatter
+    # A coordinate that did not move, or whose gradient is constant, keeps its scale.
+    known = (spread > 1e-9 * (sums**2 / count)).all(axis=0)
+    scale = np.divide(*spread, out=np.ones(len(known)), where=known) ** 0.25
+    if not dense or count < SHORT_WINDOW:
+        return root * scale
+    scales = np.array([1 / scale, scale])
+    pull = SHRINKAGE * len(root) * np.eye(len(root))
+    draws, slopes = scatter * scales[:, :, None] * scales[:, None] + pull
+    half = np.linalg.cholesky(slopes)
+    values, vectors = np.linalg.eigh(half.T @ draws @ half)
+    factor = np.linalg.solve(half.T, vectors * values**0.25)
+    # The symmetric root, so that whitened coordinates stay near the model's own.
+    left, singular, _ = np.linalg.svd(factor)
+    return (root * scale) @ (left * singular) @ left.T
