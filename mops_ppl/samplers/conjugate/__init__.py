@@ -84,7 +84,10 @@ class Conjugate(Sampler):
             ladder.catch_up(target)
             # The effort is fixed from here on, which makes the chain exactly invariant.
             tilt = ladder.tilt(target)
-            thinning = _thinning(ladder, target, tilt)
+            # Independent proposals that are nearly all accepted need no pilot, which for a planner
+            # like KNR's would cost more than the draws.
+            easy = tilt < 0.25 and isinstance(self.family, GaussianFamily)
+            thinning = 1 if easy else _thinning(ladder, target, tilt)
             for _ in range(draws):
                 for _ in range(thinning):
                     ladder.sweep(target, tilt, 1.0)

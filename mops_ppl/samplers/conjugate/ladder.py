@@ -89,13 +89,16 @@ class Ladder:
         self._spare: Any = None
         self._episodes = self._rows = 0
         self._spread, self._n_spread, self._last_value = 0.0, 0, math.nan
-        self._warned = False
+        self._warned, self._best_fresh = False, -math.inf
 
     def draw(self, target: Target) -> Draw:
         """Catch up with the target's data, then sweep as often as its tilt needs."""
         self.catch_up(target)
         tilt = self.tilt(target)
-        if tilt > MAX_TILT and not self._warned:
+        self._best_fresh = -math.inf
+        for _ in range(min(1 + int(10 * tilt), MAX_SWEEPS)):
+            self.sweep(target, tilt, HYPER_SHARE)
+        if tilt > MAX_TILT and not self._warned and self._is_out_of_reach(target):
             self._warned = True
             warnings.warn(
                 f"Optimism moves the value by about {tilt:.0f} posterior standard deviations, "
@@ -104,8 +107,6 @@ class Ladder:
                 SamplingWarning,
                 stacklevel=4,
             )
-        for _ in range(min(1 + int(10 * tilt), MAX_SWEEPS)):
-            self.sweep(target, tilt, HYPER_SHARE)
         return self.current(target)
 
     def current(self, target: Target) -> Draw:
@@ -182,6 +183,11 @@ class Ladder:
                 return
         self._rungs[rung], self._spare = proposal, particle
 
+    def _is_out_of_reach(self, target: Target) -> bool:
+        # A spread that comes from hopeless models alone leaves fresh draws able to reach the top.
+        top = self._kernel.value(self._rungs[-1], target)
+        return target.weight * (top - self._best_fresh) > 1
+
     def _accepts(self, log_ratio: float) -> bool:
         return log_ratio >= 0 or self._rng.random() < math.exp(log_ratio)
 
@@ -200,7 +206,7 @@ class Ladder:
             # Values can be unbounded below, and a hopeless proposal is only one rejection.
             sd = min(sd, 2 * MAX_TILT / weight)
             self._spread += (sd - self._spread) / min(self._n_spread, 50)
-        self._last_value = value
+        self._last_value, self._best_fresh = value, max(value, self._best_fresh)
 
     def _resize(self, height: int) -> None:
         del self._rungs[: max(len(self._rungs) - height, 0)]
