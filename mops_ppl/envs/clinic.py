@@ -76,6 +76,5 @@ class Clinic(gym.Env[Any, Any]):
         lift = np.array([-0.7, 0.5 + 2 * marker, 0.5 - 2 * marker]) - 0.3 * frailty
         inertia = -1.5 * (health[:, None, None] - health) ** 2
         cost = np.array([0, 1, 1]) * (0.1 + 0.1 * frailty)
-        return softmax(inertia + lift[:, None] * health, axis=-1), 0.2 + 0.4 * health[
-            :, None
-        ] - cost
+        P = softmax(inertia + lift[:, None] * health, axis=-1)
+        return P, 0.2 + 0.4 * health[:, None] - cost

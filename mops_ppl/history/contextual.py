@@ -31,15 +31,15 @@ class ContextCounts:
 
     Attributes
     ----------
-    pair_counts : ndarray, shape (pair, column)
-        The counts summed over contexts.
+    outcomes : ndarray, shape (pair, feature, column)
+        The features summed over the transitions to each column. Feature 0 gives their count.
     """
 
     def __init__(self, shape: tuple[int, ...], features: Callable[..., np.ndarray]) -> None:
         n_states, n_actions, n_features, n_columns = self._shape = shape
         self._features = features
         self.rewards = RewardMoments(n_states * n_actions, n_features)
-        self.pair_counts = np.zeros((n_states * n_actions, n_columns))
+        self.outcomes = np.zeros((n_states * n_actions, n_features, n_columns))
         self._contexts = _Ledger(n_features + 1)  # the features, then the number of episodes
         self._cells = _Ledger(2 + n_columns)  # the context, the pair, then the counts
 
@@ -51,10 +51,10 @@ class ContextCounts:
         np.add.at(self._contexts.rows, (context, -1), 1)
         pair, column = pairs_and_columns(kept, self._shape)
         context, x = context[kept.episode], x[kept.episode]
-        cell = self._cells.find((context * len(self.pair_counts) + pair).tolist())
+        cell = self._cells.find((context * len(self.outcomes) + pair).tolist())
         self._cells.rows[cell, 0], self._cells.rows[cell, 1] = context, pair
         np.add.at(self._cells.rows, (cell, 2 + column), 1)
-        np.add.at(self.pair_counts, (pair, column), 1)
+        np.add.at(self.outcomes.mT, (pair, column), x)
         self.rewards.add(pair, np.broadcast_to(np.arange(x.shape[1]), x.shape), x, kept.reward)
 
     @property

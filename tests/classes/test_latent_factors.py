@@ -10,7 +10,7 @@ from scipy import stats
 import mops_ppl as mops
 from mops_ppl.classes.low_rank import bernstein
 from mops_ppl.generators import GENERATORS
-from tests import linear_cases as cases
+from tests import structured_cases as cases
 
 BOX = {"n_states": 3, "action_bounds": (-1, 1)}
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import mops_ppl as mops
 from mops_ppl.classes.polytope import valid_weights
-from tests import linear_cases as cases
+from tests import structured_cases as cases
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 2**32 - 1)

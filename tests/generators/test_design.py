@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import mops_ppl as mops
 from mops_ppl.generators.design import g_optimal_design
-from tests import linear_cases as cases
+from tests import structured_cases as cases
 
 
 def largest_leverage(full_rank_features, weights):

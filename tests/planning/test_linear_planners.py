@@ -11,7 +11,7 @@ from mops_ppl.planning.action_box import climb, spread_over
 from mops_ppl.planning.kernel_op import differentiable
 from mops_ppl.planning.linear import factor_kernel, factor_value_and_gradient
 from mops_ppl.spaces import Box
-from tests import linear_cases as cases
+from tests import structured_cases as cases
 
 quick = settings(max_examples=20, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 2**32 - 1)

@@ -2,21 +2,20 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 
 from mops_ppl.history import Episodes
 from mops_ppl.planning.plan import Plan
 from mops_ppl.posterior import Posterior, Target
 from mops_ppl.posterior.prior import copy_model
-from mops_ppl.samplers.base import Declined, Draw, State
+from mops_ppl.samplers.base import Draw, State
 from mops_ppl.samplers.conjugate.ladder import Move
 from mops_ppl.samplers.conjugate.linear_rewards import LinearRewards
+from mops_ppl.samplers.conjugate.plain_priors import Deterministics, decline_others
 
 
 class Particle:
@@ -66,9 +65,8 @@ class BlockFamily(ABC):
             for name in model_class.dims:
                 if name not in model.named_vars:
                     model_class.default_prior(name)
-        terms, own = model.basic_RVs + model.potentials, [*model_class.dims, "eta"]
-        if extra := [variable.name for variable in terms if variable.name not in own]:
-            raise Declined(f"the prior also has {extra}")
+        decline_others(model, model_class.dims)
+        self._with_deterministics = Deterministics(model)
         shapes = model_class.shapes
         self.rewards = LinearRewards(model, {name: shapes[name] for name in reward_names}, n_blocks)
 
@@ -119,14 +117,7 @@ class BlockFamily(ABC):
         variables = {name: np.array(x) for name, x in self.parameters(particle, target).items()}
         if self.rewards.eta_prior:
             variables["eta"] = np.array(particle.eta)
-        if names := [variable.name for variable in self.model.deterministics]:
-            variables |= zip(names, self._deterministics(**variables), strict=True)
-        return variables
-
-    @cached_property
-    def _deterministics(self) -> Callable[..., list[np.ndarray]]:
-        model = self.model
-        return pytensor.function(model.free_RVs, model.deterministics, on_unused_input="ignore")
+        return self._with_deterministics(variables)
 
 
 class BlockKernel:

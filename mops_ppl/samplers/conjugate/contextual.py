@@ -6,9 +6,9 @@ a leapfrog step, and each passes its own Metropolis test, which makes the move e
 V_M, which costs a plan per distinct context, is then needed once per proposal and without its
 gradient, where NUTS needs both at every leapfrog step.
 
-The mass matrix is the curvature that a pair would have if its outcomes did not depend on the
-context. That is a Kronecker product of two small matrices, and a function of the counts alone, so
-nothing is tuned.
+The mass matrix is the Kronecker product of the features' Gram matrix and the covariance that a
+pair's outcomes keep after a linear fit on the features. It depends on the data alone, so nothing is
+tuned.
 """
 
 import math
@@ -28,11 +28,13 @@ from mops_ppl.samplers.base import Declined
 from mops_ppl.samplers.conjugate import reading
 from mops_ppl.samplers.conjugate.blocks import BlockFamily, Particle
 from mops_ppl.samplers.conjugate.ladder import Move
-from mops_ppl.samplers.conjugate.linear_rewards import normal_parameters
+from mops_ppl.samplers.conjugate.plain_priors import normal_parameters
 
 # In posterior sds. A quarter turn, pi / 2, is an independent draw of a normal.
 TRAVEL, STEP = 2.0, 0.4
 CLIMB_STEPS, SURPRISE = 60, 20
+# Keeps a few outcomes from looking fully explained by their contexts.
+RIDGE = 16.0
 
 
 class Metric(NamedTuple):
@@ -85,7 +87,7 @@ class ContextualFamily(BlockFamily):
         metric, W = self._metric(target), self._mean
         density, slope = self._density(W, target)
         size = np.ones_like(density)
-        for _ in range(CLIMB_STEPS if _counts(target).pair_counts.any() else 0):
+        for _ in range(CLIMB_STEPS if _counts(target).outcomes.any() else 0):
             tried = W + size * metric.push(metric.pull(slope))
             new_density, new_slope = self._density(tried, target)
             better = new_density > density
@@ -101,7 +103,7 @@ class ContextualFamily(BlockFamily):
     ) -> np.ndarray:
         pair, _ = pairs_and_columns(episodes, self.model_class.shapes["P_weights"])
         gained = np.bincount(pair[episodes.keep], minlength=len(moves))
-        stale = gained > SURPRISE + _counts(target).pair_counts.sum(axis=1) / 2
+        stale = gained > SURPRISE + _counts(target).outcomes[:, 0].sum(axis=1) / 2
         if stale.any():
             return np.where(stale[:, None, None], self.start(target, rng), moves)
         return moves
@@ -157,10 +159,14 @@ class ContextualFamily(BlockFamily):
     def _metric(self, target: Target) -> Metric:
         if self._latest is None or self._latest[0] is not target:
             counts, scale = _counts(target), self._sd.min(axis=-1, keepdims=True)
-            p = counts.pair_counts[:, :, None] + 0.5
-            p /= p.sum(axis=1, keepdims=True)
-            by_column, right = np.linalg.eigh(p * np.eye(p.shape[1]) - p * p.mT)
             by_feature, left = np.linalg.eigh(scale * counts.rewards.gram * scale.mT)
+            padded = counts.outcomes[:, :1] + 0.5
+            total = padded.sum(axis=-1, keepdims=True)
+            p = padded / total
+            lean = counts.outcomes - counts.rewards.gram[:, :, :1] * p
+            explained = left.mT @ (scale * lean) / np.sqrt(by_feature.clip(0) + RIDGE)[:, :, None]
+            scatter = p * np.eye(p.shape[-1]) - p.mT * p - explained.mT @ explained / total
+            by_column, right = np.linalg.eigh(scatter)
             gain = target.eta_prime * by_feature[:, :, None] * by_column[:, None, :]
             self._latest = target, Metric(scale * left, (1 + gain.clip(0)) ** -0.5, right)
         return self._latest[1]

@@ -10,7 +10,6 @@ it. Each move below draws a total, updates the gamma variables entry by entry, a
 from typing import Any, cast
 
 import numpy as np
-import pymc as pm
 
 from mops_ppl.classes.factored import Factored
 from mops_ppl.history import Episodes
@@ -18,10 +17,9 @@ from mops_ppl.history.factored import FactorCounts, outcome_entries
 from mops_ppl.planning.factored import backward_induction
 from mops_ppl.planning.plan import Plan, TablePlan
 from mops_ppl.posterior import Posterior, Target
-from mops_ppl.samplers.base import Declined
-from mops_ppl.samplers.conjugate import reading
 from mops_ppl.samplers.conjugate.blocks import BlockFamily, Particle
 from mops_ppl.samplers.conjugate.ladder import Move
+from mops_ppl.samplers.conjugate.plain_priors import dirichlet_parameters
 
 
 class FactoredFamily(BlockFamily):
@@ -31,7 +29,8 @@ class FactoredFamily(BlockFamily):
         self.model_class = model_class = cast(Factored, posterior.model_class)
         super().__init__(posterior, model_class.reward_names, 1)
         shapes = dict(zip(model_class.transition_names, model_class.moves.shapes, strict=True))
-        self._prior = np.concatenate([self._read(*item).ravel() for item in shapes.items()])
+        tables = [dirichlet_parameters(self.model, *item) for item in shapes.items()]
+        self._prior = np.concatenate(tables, axis=None)
         self._widths = np.concatenate(
             [np.full(shape[:-1], shape[-1]).ravel() for shape in shapes.values()]
         )
@@ -106,15 +105,6 @@ class FactoredFamily(BlockFamily):
     def _normalise(self, logs: np.ndarray) -> np.ndarray:
         logs = logs - np.maximum.reduceat(logs, self._firsts).repeat(self._widths)
         return logs - np.log(np.add.reduceat(np.exp(logs), self._firsts)).repeat(self._widths)
-
-    def _read(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        variable = reading.lone_distribution(self.model, name)
-        if not reading.is_a(variable, pm.Dirichlet):
-            raise Declined(f"{name!r} is not Dirichlet")
-        [alpha] = reading.constant_parameters(variable)
-        if not (np.isfinite(alpha).all() and alpha.min() > 0):
-            raise ValueError(f"The Dirichlet prior on {name!r} needs finite, positive parameters.")
-        return np.broadcast_to(alpha, shape)
 
 
 def _counts(target: Target) -> FactorCounts:

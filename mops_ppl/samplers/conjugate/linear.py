@@ -6,12 +6,10 @@ without optimism, and so is a sweep that takes them in random order.
 """
 
 import math
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
-import pytensor
 
 from mops_ppl.classes.latent_factors import LatentFactorClass
 from mops_ppl.classes.linear_base import squared_error
@@ -19,8 +17,8 @@ from mops_ppl.classes.linear_mixture import LinearMixture
 from mops_ppl.history import Episodes
 from mops_ppl.planning.plan import Plan
 from mops_ppl.posterior import Posterior, Target
-from mops_ppl.samplers.base import Declined, Draw, State
-from mops_ppl.samplers.conjugate import linear_prior
+from mops_ppl.samplers.base import Draw, State
+from mops_ppl.samplers.conjugate import linear_prior, plain_priors
 from mops_ppl.samplers.conjugate.ladder import FRESH, Move
 from mops_ppl.samplers.conjugate.lines import Forms, explore
 
@@ -37,7 +35,7 @@ class LinearFamily:
 
     def __init__(self, posterior: Posterior) -> None:
         self.model_class = model_class = cast(linear_prior.Linear, posterior.model_class)
-        self._user = user = posterior.prior
+        user = posterior.prior
         self.shapes = {
             name: linear_prior.dirichlet_shapes(model_class, user, name)
             for name in model_class.dims
@@ -47,10 +45,10 @@ class LinearFamily:
         if "reward_weights" in model_class.dims:
             self.weights = linear_prior.weight_prior(model_class, user)
         if posterior.target.eta is None:
-            self.precision = linear_prior.precision_prior(user)
-        others = [] if user is None else user.basic_RVs + user.potentials
-        if extra := [v.name for v in others if v.name not in (*model_class.dims, "eta")]:
-            raise Declined(f"the prior also has {extra}")
+            self.precision = plain_priors.precision_parameters(user)
+        if user is not None:
+            plain_priors.decline_others(user, model_class.dims)
+        self.with_deterministics = plain_priors.Deterministics(user)
         self.description = f"slice moves suit the Dirichlet prior on {' and '.join(self.shapes)}"
         self.dims: dict[str, tuple[str, ...]] = {}
         self.coords: dict[str, Any] = {}
@@ -58,18 +56,6 @@ class LinearFamily:
     def kernel(self, rng: np.random.Generator) -> "LinearKernel":
         """Return a kernel that takes all its randomness from `rng`."""
         return LinearKernel(self, rng)
-
-    def deterministics(self, variables: State) -> State:
-        """Return the `pm.Deterministic` values of the user's prior."""
-        if self._user is None or not self._user.deterministics:
-            return {}
-        values = self._deterministics(*(variables[rv.name] for rv in self._user.free_RVs))
-        return {v.name: x for v, x in zip(self._user.deterministics, values, strict=True)}
-
-    @cached_property
-    def _deterministics(self) -> Callable[..., list[np.ndarray]]:
-        user: Any = self._user
-        return pytensor.function(user.free_RVs, user.deterministics, on_unused_input="ignore")
 
 
 class Particle:
@@ -273,8 +259,7 @@ class _LinearDraw:
         return self._kernel.family.model_class.plan(self._particle.variables, context)
 
     def variables(self) -> dict[str, Any]:
-        variables = self._kernel.state(self._particle)
-        return variables | self._kernel.family.deterministics(variables)
+        return self._kernel.family.with_deterministics(self._kernel.state(self._particle))
 
     def scores(self) -> dict[str, Any]:
         variables, data = self._particle.variables, self._kernel.data(self._target)

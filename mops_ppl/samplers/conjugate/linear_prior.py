@@ -10,6 +10,7 @@ from mops_ppl.classes.linear_mixture import LinearMixture
 from mops_ppl.samplers.base import Declined
 from mops_ppl.samplers.conjugate import reading
 from mops_ppl.samplers.conjugate.lines import MIN_SHAPE
+from mops_ppl.samplers.conjugate.plain_priors import dirichlet_parameters
 
 Linear = LinearMixture | LatentFactorClass
 
@@ -43,12 +44,7 @@ def dirichlet_shapes(model_class: Linear, user: Any, name: str) -> np.ndarray:
     elif name == "mu":
         shapes = model_class.measure_shape
     if _defines(user, name):
-        variable = reading.lone_distribution(user, name)
-        if not reading.is_a(variable, pm.Dirichlet):
-            raise Declined(f"{name!r} is not Dirichlet")
-        [shapes] = reading.constant_parameters(variable)
-        if not (np.isfinite(shapes).all() and shapes.min() > 0):
-            raise ValueError(f"The Dirichlet prior on {name!r} needs finite, positive parameters.")
+        shapes = dirichlet_parameters(user, name, model_class.shapes[name])
         _require_shapes(shapes, name)
     return np.full(model_class.shapes[name], shapes, dtype=float)
 
@@ -76,15 +72,6 @@ def weight_prior(model_class: Linear, user: Any) -> WeightPrior:
         raise Declined(f"{name!r} has some bounds but not all")
     _require_shapes(np.minimum(prior.a, prior.b), name)
     return prior
-
-
-def precision_prior(user: Any) -> tuple[float, float]:
-    """Return the shape and the rate of the Gamma prior on `eta`."""
-    variable = reading.lone_distribution(user, "eta")
-    if not reading.is_a(variable, pm.Gamma):
-        raise Declined("'eta' is not Gamma")
-    shape, scale = reading.constant_parameters(variable)
-    return shape.item(), 1 / scale.item()
 
 
 def _defines(user: Any, name: str) -> bool:

@@ -12,19 +12,7 @@ import pymc as pm
 
 from mops_ppl.history.moments import squared_error
 from mops_ppl.posterior import Target
-from mops_ppl.samplers.base import Declined
-from mops_ppl.samplers.conjugate import reading
-
-
-def normal_parameters(model: pm.Model, name: str, shape: tuple[int, ...]) -> list[np.ndarray]:
-    """Return the mean and sd of a variable's entries, or decline if it is not plainly normal."""
-    variable = reading.lone_distribution(model, name)
-    if not reading.is_a(variable, pm.Normal):
-        raise Declined(f"{name!r} is not pm.Normal")
-    mean, sd = (np.broadcast_to(x, shape) for x in reading.constant_parameters(variable))
-    if not (np.isfinite(mean + sd).all() and (sd > 0).all()):
-        raise ValueError(f"The prior of {name!r} needs a finite mu and a positive sigma.")
-    return [mean, sd]
+from mops_ppl.samplers.conjugate.plain_priors import normal_parameters, precision_parameters
 
 
 class LinearRewards:
@@ -53,13 +41,7 @@ class LinearRewards:
         flat = np.hstack([np.empty((2, 0)), *parts])
         self.shape = n_blocks, flat.shape[1] // n_blocks
         self._mean, self._sd = flat.reshape(2, *self.shape)
-        self.eta_prior = None
-        if "eta" in model.named_vars:
-            variable = reading.lone_distribution(model, "eta")
-            if not reading.is_a(variable, pm.Gamma):
-                raise Declined("'eta' is not pm.Gamma")
-            shape, scale = reading.constant_parameters(variable)
-            self.eta_prior = shape.item(), 1 / scale.item()
+        self.eta_prior = precision_parameters(model) if "eta" in model.named_vars else None
         self._target: Target | None = None
 
     def weights(self, numbers: np.ndarray, eta: float, target: Target) -> np.ndarray:

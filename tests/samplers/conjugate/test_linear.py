@@ -1,7 +1,5 @@
 """The linear classes' posteriors, against importance sampling from their priors."""
 
-from functools import cache
-
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -10,56 +8,16 @@ import pytest
 import mops_ppl as mops
 from mops_ppl.samplers.conjugate import linear, lines
 from mops_ppl.samplers.conjugate.ladder import FRESH, Move
-from tests import linear_cases as cases
-
-LIMIT = 4.5  # standard errors; each comparison has up to 60 quantities
-SLICED = [name for name in cases.BUILDERS if name != "signed_mixture"]
+from tests import structured_cases as cases
+from tests.structured_cases import LIMIT, sample, walk, worst_error
 
 pytestmark = pytest.mark.filterwarnings("ignore::mops_ppl.samplers.SamplingWarning")
 
 
-def quantities(name, variables):
-    """Return (model, quantity): the value, the fit, every entry and their squares."""
-    scores = cases.scores(name, variables)
-    columns = [scores["value"], scores["transition"], scores["reward"]]
-    columns += [variables[key].reshape(len(columns[0]), -1) for key in sorted(variables)]
-    table = np.column_stack(columns)
-    return np.hstack([table, table[:, 3:] ** 2]), scores
-
-
-@cache
-def reference(name, optimism=True):
-    table, scores = quantities(name, cases.case(name).draw(np.random.default_rng(0), 60_000))
-    log_weight = scores["reward"] + scores["transition"] + optimism * scores["optimism"]
-    weight = np.exp(log_weight - log_weight.max())
-    weight /= weight.sum()
-    assert 1 / (weight**2).sum() > 500
-    mean = weight @ table
-    return mean, weight**2 @ (table - mean) ** 2
-
-
-def worst_error(name, variables, optimism=True):
-    """Return the largest gap to the reference, in standard errors, for one chain."""
-    table, _ = quantities(name, variables)
-    mean, variance = reference(name, optimism)
-    varies = np.flatnonzero(np.ptp(table, axis=0) > 1e-9)
-    errors = np.array([az.mcse(table[None, :, i]) for i in varies], float)
-    return (
-        np.abs(table.mean(axis=0) - mean)[varies] / np.hypot(errors, variance[varies] ** 0.5)
-    ).max()
-
-
-def sample(name, agent, draws=500, **options):
-    posterior = agent.sample_posterior(draws, 1, **options)["posterior"]
-    return {
-        key: posterior[key].values[0] for key in cases.case(name).draw(np.random.default_rng(0), 1)
-    }
-
-
-@pytest.mark.parametrize("name", cases.BUILDERS)
+@pytest.mark.parametrize("name", [build.__name__ for build in cases.LINEAR])
 def test_the_optimistic_posterior_is_right_and_the_check_sees_missing_optimism(name):
     agent = cases.told_agent(name)
-    assert agent.sampler.name == ("conjugate" if name in SLICED else "nuts")
+    assert agent.sampler.name == ("nuts" if name == "signed_mixture" else "conjugate")
     assert worst_error(name, sample(name, agent)) < LIMIT
     assert worst_error(name, sample(name, agent, optimism=False)) > LIMIT
 
@@ -79,23 +37,6 @@ def test_the_check_sees_a_kernel_that_ignores_the_prior(name, monkeypatch):
 def test_small_moves_keep_the_posterior(name, move):
     chain = walk(cases.told_agent(name), move, 3000)
     assert worst_error(name, chain, optimism=False) < LIMIT
-
-
-def walk(agent, move, sweeps):
-    kernel, target = agent.sampler.family.kernel(np.random.default_rng(0)), agent.posterior.target
-    particle, states = kernel.start(target), []
-    for _ in range(sweeps):
-        kernel.propose(particle, particle, move, target)
-        states.append(kernel.state(particle))
-    return {key: np.array([state[key] for state in states]) for key in states[0]}
-
-
-@pytest.mark.parametrize("name", SLICED)
-def test_reported_scores_are_those_of_the_definition(name):
-    agent = cases.told_agent(name)
-    draw = agent.sampler.chain(np.random.default_rng(0)).draw(agent.posterior.target)
-    expected = cases.scores(name, {key: x[None] for key, x in draw.variables().items()})
-    assert draw.scores() == pytest.approx({key: x[0] for key, x in expected.items()})
 
 
 def one_pair(next_states):
