@@ -1,6 +1,6 @@
-"""Regret of `LQR`, `KNR` and a grid of LQR systems, and `KNR` on Gymnasium's pendulum.
+"""Regret and speed of `LQR`, `KNR`, a grid of LQR systems, and the gallery's own class.
 
-    python -m benchmarks.control_classes [lqr] [grid] [pendulum] [chain] [--seeds 10]
+    python -m benchmarks.control_classes [lqr] [grid] [pendulum] [chain] [own] [speed] [--seeds 10]
 
 Every agent has the default prior and settings. The exit status is 1 if a target is missed.
 """
@@ -9,12 +9,14 @@ import argparse
 import itertools
 import sys
 import time
-from functools import cache
+from functools import cache, partial
 
 import gymnasium as gym
 import numpy as np
 
 import mops_ppl as mops
+from models.own_class import River
+from mops_ppl.envs.table import TableEnv
 
 PENDULUM_EPISODES, TRAINING, TEST_STARTS = 16, 9, range(1000, 1020)
 
@@ -85,9 +87,9 @@ def report(name, regret):
     return means[3] < means[0] / 5
 
 
-def exact_regret(name, model_class, seeds, **system):
-    env = gym.make("mops_ppl/LinearQuadratic-v0", **system)
-    runs = [mops.run(mops.MOPS(model_class, seed=s), env, 200, progressbar=False) for s in seeds]
+def exact_regret(name, model_class, env, seeds):
+    agents = (mops.MOPS(model_class, seed=seed) for seed in seeds)
+    runs = [mops.run(agent, env, 200, progressbar=False, record=False) for agent in agents]
     regret = np.array([run.regret for run in runs])
     met = report(name, regret)
     # The first policy comes from the prior and can diverge, which alone would meet the target.
@@ -96,19 +98,36 @@ def exact_regret(name, model_class, seeds, **system):
     return met
 
 
+def cart(**options):
+    model_class = mops.LQR(np.eye(2), np.eye(1), 20, state_scale=1, **options)
+    return model_class, gym.make("mops_ppl/LinearQuadratic-v0")
+
+
+def ring(size):
+    """An unstable ring of coupled states, with a motor on every second one."""
+    A, B = 0.85 * np.eye(size) + 0.25 * np.roll(np.eye(size), 1, axis=0), np.eye(size)[:, ::2]
+    model_class = mops.LQR(np.eye(size), np.eye(size // 2), 20, state_scale=1)
+    return model_class, gym.make("mops_ppl/LinearQuadratic-v0", A=A, B=B)
+
+
+def carts(drags):
+    values = itertools.product(np.linspace(-2, 2, 81), np.linspace(-0.2, 0.2, drags))
+    systems = [{"A": [[1, 0.5], [0, 1 - d]], "B": [[p / 8], [p / 2]]} for p, d in values]
+    model_class, env = cart(noise=0.1)
+    return mops.Finite.of(model_class, systems), env
+
+
 def lqr(seeds):
-    cart = mops.LQR(np.eye(2), np.eye(1), 20, state_scale=1)
-    ring = mops.LQR(np.eye(6), np.eye(3), 20, state_scale=1)
-    A = 0.85 * np.eye(6) + 0.25 * np.roll(np.eye(6), 1, axis=0)
-    met = exact_regret("LQR, cart", cart, seeds)
-    return met & exact_regret("LQR, unstable ring", ring, seeds, A=A, B=np.eye(6)[:, ::2])
+    met = exact_regret("LQR, cart", *cart(), seeds)
+    return met & exact_regret("LQR, unstable ring of 6", *ring(6), seeds)
 
 
 def grid(seeds):
-    cart = mops.LQR(np.eye(2), np.eye(1), 20, state_scale=1, noise=0.1)
-    values = itertools.product(np.linspace(-2, 2, 81), np.linspace(-0.2, 0.2, 21))
-    systems = [{"A": [[1, 0.5], [0, 1 - d]], "B": [[p / 8], [p / 2]]} for p, d in values]
-    return exact_regret(f"Finite.of, {len(systems)} carts", mops.Finite.of(cart, systems), seeds)
+    return exact_regret("Finite.of, 1,701 carts", *carts(21), seeds)
+
+
+def own(seeds):
+    return exact_regret("River", River(6, 20), gym.make("mops_ppl/RiverSwim-v0"), seeds)
 
 
 def pendulum(seeds):
@@ -176,8 +195,51 @@ def chain(seeds):
     return met
 
 
+def knr(env, reward, horizon=None, **options):
+    return mops.KNR.from_env(env, reward, horizon, **options), env
+
+
+def river(length):
+    def moves(state, chances):
+        reached = np.clip([state - 1, state, state + 1], 0, length - 1).tolist()
+        return [(p, to, state / length, False) for p, to in zip(chances, reached, strict=True)]
+
+    currents = (0.8, 0.1, 0.1), (0.05, 0.6, 0.35)
+    return River(length, 20), TableEnv([[moves(s, p) for p in currents] for s in range(length)])
+
+
+def speed(seeds):
+    """Print the CPU time of a round (ask, play and tell), once the first rounds are over."""
+    swing = gym.make("Pendulum-v1"), pendulum_reward
+    cases = {
+        "LQR, 2 states": (cart, 100),
+        "LQR, 20 states": (partial(ring, 20), 100),
+        "Finite.of, 1,701 carts": (partial(carts, 21), 100),
+        "Finite.of, 17,010 carts": (partial(carts, 210), 100),
+        "KNR, pendulum": (partial(knr, *swing), 5),
+        "KNR, pendulum, 1,000 features": (partial(knr, *swing, features=1000), 5),
+        "KNR, pendulum, 37^3 nodes": (partial(knr, *swing, state_points=37), 5),
+        "KNR, chain": (partial(knr, Chain(), Chain.reward, 30), 10),
+        "River, 6 states": (partial(river, 6), 40),
+        "River, 60 states": (partial(river, 60), 40),
+    }
+    for name, (make, rounds) in cases.items():
+        clock = [time.process_time()]
+        model_class, env = make()
+        agent = mops.MOPS(model_class, seed=seeds[0])
+        for _ in range(2):
+            mops.run(agent, env, rounds, progressbar=False, record=False)
+            clock.append(time.process_time())
+        first, later = np.diff(clock)
+        print(
+            f"{name}: {1000 * later / rounds:.3g} ms a round, after {first:.2g} s for the set-up "
+            f"and {rounds} rounds"
+        )
+    return True
+
+
 def main():
-    parts = {part.__name__: part for part in (lqr, grid, pendulum, chain)}
+    parts = {part.__name__: part for part in (lqr, grid, pendulum, chain, own, speed)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", choices=list(parts))
     parser.add_argument("--seeds", type=int, default=10)

@@ -1,4 +1,4 @@
-"""A new model class: a river whose current is all that is unknown about its moves.
+"""A new model class: a river whose current is the same all along, except at its two ends.
 
 mops run models/own_class.py --episodes 200 --out out/
 """
@@ -6,18 +6,18 @@ mops run models/own_class.py --episodes 200 --out out/
 import gymnasium as gym
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 
 import mops_ppl as mops
 
 
 class River(mops.FiniteStateClass):
-    """Each action moves down, stays or moves up, with the same chances in every state."""
+    """Each action moves down, stays or moves up, with chances that depend on the zone."""
 
     def __init__(self, length, horizon):
         super().__init__(length, 2, horizon)
-        self.coords["move"] = ["down", "stay", "up"]
-        self.dims = {"drift": ("action", "move"), "R": ("state", "action")}
+        self.coords |= {"zone": ["mouth", "middle", "source"], "move": ["down", "stay", "up"]}
+        self.dims = {"drift": ("zone", "action", "move"), "R": ("state", "action")}
+        self.zone = np.digitize(np.arange(length), [1, length - 1])
         reached = np.clip(np.arange(length)[:, None] + [-1, 0, 1], 0, length - 1)
         self.moves = np.eye(length)[reached]  # (state, move, next_state)
 
@@ -27,7 +27,7 @@ class River(mops.FiniteStateClass):
         return pm.Uniform(name, 0, 1, dims=self.dims[name])
 
     def tables(self, parameters):
-        return pt.matmul(parameters["drift"], self.moves), parameters["R"]
+        return parameters["drift"][self.zone] @ self.moves, parameters["R"]
 
 
 env = gym.make("mops_ppl/RiverSwim-v0")

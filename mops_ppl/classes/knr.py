@@ -96,7 +96,7 @@ class KNR(GaussianClass):
         self.approximation = self.planner.approximation
         self.typical_start = self.planner.summarise((states.low + states.high) / 2)
         if return_range is None:
-            low, high = float(self.planner.rewards.min()), float(self.planner.rewards.max())
+            low, high = self.planner.reward_range
             if low == high:
                 raise ValueError(
                     f"reward is {low:g} at every state and action that the planner tries, so it "

@@ -61,6 +61,8 @@ class Planner(ABC):
     ----------
     features : ndarray, shape (choice * node, feature)
     rewards : ndarray, shape (choice, node)
+    reward_range : (float, float)
+        The lowest and highest reward found within the bounds.
     approximation : str
         What is inexact.
     """
@@ -72,6 +74,7 @@ class Planner(ABC):
         pairs = np.tile(nodes, (len(task.actions), 1)), np.repeat(task.actions, len(nodes), axis=0)
         self.features = task.features(*pairs)
         self.rewards = task.reward(*pairs).reshape(-1, len(nodes))
+        self.reward_range = float(self.rewards.min()), float(self.rewards.max())
 
     @abstractmethod
     def summarise(self, state: np.ndarray) -> np.ndarray:

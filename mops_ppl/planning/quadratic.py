@@ -7,6 +7,7 @@ several peaks, such as that of a swing-up.
 """
 
 import numpy as np
+from scipy.optimize import Bounds, minimize
 from scipy.stats import qmc
 
 from mops_ppl.planning.lookahead import Planner, Solution, Task
@@ -33,7 +34,7 @@ class QuadraticPlanner(Planner):
         super().__init__(task, nodes)
         # The least-norm fit shares each cross term evenly, so C is symmetric.
         self._fit = np.linalg.pinv(np.array([self.summarise(node) for node in nodes]), rcond=1e-10)
-        self._bounds = np.array([self.rewards.min(), self.rewards.max()])
+        self.reward_range = self.reward_range[0], self._highest_reward(nodes, low, high)
         self.approximation = (
             f"Planning is approximate: values are quadratics fitted at {len(nodes)} fixed states, "
             f"maximised over {len(task.actions)} actions."
@@ -75,6 +76,18 @@ class QuadraticPlanner(Planner):
         dnoise = 2 * noise / self._half**2 * dscatter.reshape(self._size, -1).diagonal()[1:]
         return float(first @ start), (dmeans[:, 1:] / self._half).T @ self.features, dnoise
 
+    def _highest_reward(self, nodes: np.ndarray, low: np.ndarray, high: np.ndarray) -> float:
+        """Climb from the best node, since in many dimensions none lies near the reward's peak."""
+        choice, node = np.unravel_index(self.rewards.argmax(), self.rewards.shape)
+        action, unit = self.task.actions[[choice]], np.ptp(self.rewards) or 1.0
+
+        def loss(z: np.ndarray) -> float:
+            state = np.clip(self._centre + self._half * z, low, high)
+            return -self.task.reward(state[None], action).item() / unit
+
+        peak = minimize(loss, self._lift(nodes[[node]])[0, 1:], bounds=Bounds(-1, 1))
+        return max(float(-peak.fun * unit), self.reward_range[1])
+
     def _lift(self, states: np.ndarray) -> np.ndarray:
         return np.column_stack([np.ones(len(states)), (states - self._centre) / self._half])
 
@@ -89,4 +102,4 @@ class QuadraticPlanner(Planner):
 
     def _clip(self, values: np.ndarray, step: int) -> np.ndarray:
         # A fit can overshoot, and would then grow at every step. No return within the box does.
-        return np.clip(values, *(self.task.horizon - step) * self._bounds)
+        return np.clip(values, *np.multiply(self.task.horizon - step, self.reward_range))

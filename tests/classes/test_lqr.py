@@ -57,6 +57,11 @@ def test_the_papers_preset_learns_without_false_warnings():
     assert np.median(regret[-15:]) < np.median(regret[:15]) / 5
 
 
+def test_optimism_beyond_the_samplers_reach_warns():
+    with pytest.warns(mops.SamplingWarning, match="more than the sampler can follow"):
+        play(mops.MOPS(cart(), optimism=1000, seed=0), 3)
+
+
 def test_a_saved_agent_continues_as_if_it_had_not_stopped(tmp_path):
     whole = play(mops.MOPS(cart(), generator="two-sample", seed=0), 8)
     agent = mops.MOPS(cart(), generator="two-sample", seed=0)

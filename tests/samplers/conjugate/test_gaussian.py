@@ -234,20 +234,19 @@ def test_any_other_prior_is_left_to_nuts(write, reason):
 
 
 @pytest.mark.parametrize(
-    "noise",
+    ("noise", "cdf"),
     [
-        (pm.Exponential, 2),
-        (pm.Gamma, 2, 3),
-        (pm.HalfCauchy, 1),
-        (pm.HalfStudentT, 3, 1),
-        (pm.InverseGamma, 3, 1),
-        (pm.LogNormal, -1, 0.001),
+        ((pm.Exponential, 2), stats.expon(scale=1 / 2).cdf),
+        ((pm.Gamma, 2, 3), stats.gamma(2, scale=1 / 3).cdf),
+        ((pm.HalfCauchy, 1), stats.halfcauchy.cdf),
+        ((pm.HalfStudentT, 3, 1), lambda x: 2 * stats.t.cdf(x, 3) - 1),
+        ((pm.InverseGamma, 3, 1), stats.invgamma(3).cdf),
+        ((pm.LogNormal, -1, 0.001), stats.lognorm(0.001, scale=np.exp(-1)).cdf),
     ],
 )
-def test_without_data_the_noise_follows_its_prior(noise):
+def test_without_data_the_noise_follows_its_prior(noise, cdf):
     agent = lqr_agent(0, noise)
     target = agent.posterior.prior_target()
     base, levels = agent.sampler.family.base(target), np.linspace(0.05, 0.95, 7)
     sds = np.ravel([base.noise(np.array([level]))[0] for level in levels])
-    reached = pm.logcdf(noise[0].dist(*noise[1:]), sds).eval(mode="FAST_COMPILE")
-    np.testing.assert_allclose(np.exp(reached), levels, atol=0.04)
+    np.testing.assert_allclose(cdf(sds), levels, atol=0.04)
