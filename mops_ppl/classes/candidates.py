@@ -95,10 +95,6 @@ class Candidates(Enumerable):
     ) -> tuple[np.ndarray, np.ndarray]:
         return self.model_class.simulate(self[parameters[INDEX]], episodes, rng)
 
-    def check_parameters(self, parameters: Parameters) -> None:
-        if parameters.get(INDEX, 0) not in range(self.n_models):
-            raise ValueError(f"{INDEX} must be a whole number from 0 to {self.n_models - 1}.")
-
     def start_states(self, context: Any, size: int, rng: np.random.Generator) -> np.ndarray:
         return self.model_class.start_states(context, size, rng)
 

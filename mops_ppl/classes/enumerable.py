@@ -1,5 +1,6 @@
 """Classes that are a list of candidate models."""
 
+import copy
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike
 
-from mops_ppl.classes.base import ModelClass, Terms, finite_array
+from mops_ppl.classes.base import ModelClass, Parameters, Terms, finite_array
 from mops_ppl.history import Episodes, Statistics
 
 INDEX = "model_index"
@@ -48,6 +49,17 @@ class Enumerable(ModelClass):
     def typical_values(self) -> np.ndarray:
         """Return each model's value, of shape (model,), to report before any context is seen."""
 
+    def surely_survives(self, index: int, episodes: Episodes) -> bool:
+        """Whether `score` cannot fail on these episodes, nor rule out this model.
+
+        A quick True lets the totals be updated in place. False is always safe.
+        """
+        return False
+
+    def check_parameters(self, parameters: Parameters) -> None:
+        if parameters.get(INDEX, 0) not in range(self.n_models):
+            raise ValueError(f"{INDEX} must be a whole number from 0 to {self.n_models - 1}.")
+
     def default_prior(self, name: str) -> Any:
         return pm.Categorical(INDEX, self.weights)
 
@@ -84,13 +96,20 @@ class Scores:
         self.totals = Totals(*np.zeros((3, model_class.n_models)))
         self.allowed = np.ones(model_class.n_models, bool)
         self.n_rows = self.n_episodes = 0
+        self._survivor: int | None = None
 
     def update(self, episodes: Episodes) -> None:
         """Score the episodes, unless that leaves no model standing."""
-        totals = self._after(episodes)
-        if not self._any_left(totals):
-            raise ValueError(self._name_fatal_row(episodes))
-        self.totals = totals
+        if self._survivor is not None and self._class.surely_survives(self._survivor, episodes):
+            self._class.score(episodes, self.totals)
+        else:
+            totals = self._after(episodes)
+            if not self._any_left(totals):
+                raise ValueError(self._name_fatal_row(episodes))
+            if not np.isfinite(totals.squared_error).all():
+                raise ValueError("The rewards are so large that their squares overflow. Rescale.")
+            self.totals = totals
+            self._survivor = int(np.argmax(np.where(self.allowed, totals.log_likelihood, -np.inf)))
         self.n_rows += int(np.count_nonzero(episodes.keep))
         self.n_episodes += len(episodes.length)
 
@@ -105,9 +124,9 @@ class Scores:
         }
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Scores":
-        # Updates replace the totals and never write into them, so copies can share everything.
-        clone = object.__new__(Scores)
-        clone.__dict__.update(self.__dict__)
+        # The class's tables are large and never change, so copies share them.
+        clone = copy.copy(self)
+        clone.totals = copy.deepcopy(self.totals, memo)
         return clone
 
     def _after(self, episodes: Episodes) -> Totals:

@@ -13,6 +13,7 @@ from mops_ppl.classes.base import (
     ModelClass,
     Parameters,
     check_distributions,
+    check_size,
     finite_array,
 )
 from mops_ppl.classes.candidates import Candidates, Listed
@@ -21,6 +22,10 @@ from mops_ppl.classes.finite_state import FiniteStateClass
 from mops_ppl.history import Episodes
 from mops_ppl.planning.induction import backward_induction, compress
 from mops_ppl.planning.plan import Plan, TablePlan
+
+# Models are scored this many at a time: their totals stay in the nearest cache, and the reads for
+# an episode's transitions overlap. Memory sets the pace of a round.
+_CHUNK = 64
 
 
 class Finite(Enumerable, FiniteStateClass):
@@ -67,6 +72,8 @@ class Finite(Enumerable, FiniteStateClass):
             per_step=P.ndim == 5 or R.ndim == 4,
         )
         self.may_end_early = True
+        self.check_rewards(R, "R")
+        check_size(len(P) * self.horizon * n_states, "The candidates' policies")
         self.set_weights(len(P), weights)
         rows, cells = P.reshape(len(P), -1, n_columns), R.reshape(len(R), -1)
         self._values, self._actions = _solve_all(rows, cells, n_states, n_actions, self.horizon)
@@ -114,15 +121,14 @@ class Finite(Enumerable, FiniteStateClass):
     def score(self, episodes: Episodes, totals: Totals) -> None:
         _score(self._log_P, self._R, self._values, self.n_actions, episodes, totals)
 
+    def surely_survives(self, index: int, episodes: Episodes) -> bool:
+        return _survives(self._log_P, self._R, self.n_states, self.n_actions, episodes, index)
+
     def typical_values(self) -> np.ndarray:
         return self._values.mean(axis=0)
 
-    def check_parameters(self, parameters: Parameters) -> None:
-        if parameters.get(INDEX, 0) not in range(self.n_models):
-            raise ValueError(f"{INDEX} must be a whole number from 0 to {self.n_models - 1}.")
-
     def default_eta(self) -> float | None:
-        low, high = _span(self.R) if self.reward_range == UNBOUNDED else self.reward_range
+        low, high = self.reward_range if np.isfinite(self.reward_range).all() else _span(self.R)
         return 2 / (high - low) ** 2
 
 
@@ -160,7 +166,32 @@ def _solve_all(
     return starts, policies
 
 
-@numba.njit(cache=True)
+@numba.njit(inline="always")
+def _predictions(
+    log_P: np.ndarray, R: np.ndarray, n_states: int, n_actions: int, episodes: Episodes, i: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return every model's log-probability and mean reward for transition `i`."""
+    pair, n_pairs = episodes.state[i] * n_actions + episodes.action[i], n_states * n_actions
+    row = episodes.step[i] * n_pairs + pair
+    ended = episodes.terminated[i] and log_P.shape[1] > n_states
+    log_p = log_P[row if len(log_P) > n_pairs else pair]
+    mean = R[row if len(R) > n_pairs else pair]
+    return log_p[n_states if ended else episodes.next_state[i]], mean
+
+
+@numba.njit(cache=True, _nrt=False)
+def _survives(
+    log_P: np.ndarray, R: np.ndarray, n_states: int, n_actions: int, episodes: Episodes, model: int
+) -> bool:
+    for i in range(len(episodes.step)):
+        if episodes.keep[i]:
+            log_p, mean = _predictions(log_P, R, n_states, n_actions, episodes, i)
+            if log_p[model] == -np.inf or abs(mean[model] - episodes.reward[i]) > 1e100:
+                return False
+    return True
+
+
+@numba.njit(cache=True, _nrt=False)
 def _score(
     log_P: np.ndarray,
     R: np.ndarray,
@@ -169,19 +200,19 @@ def _score(
     episodes: Episodes,
     totals: Totals,
 ) -> None:
-    squared_error, log_likelihood, value = totals
     n_states, n_models = values.shape
-    n_pairs = n_states * n_actions
-    for context in episodes.context:
-        for model in range(n_models):
-            value[model] += values[context, model]
-    for i in range(len(episodes.step)):
-        if episodes.keep[i]:
-            pair = episodes.state[i] * n_actions + episodes.action[i]
-            row = episodes.step[i] * n_pairs + pair
-            ended = episodes.terminated[i] and log_P.shape[1] > n_states
-            log_p = log_P[row % len(log_P), n_states if ended else episodes.next_state[i]]
-            mean, reward = R[row % len(R)], episodes.reward[i]
-            for model in range(n_models):
-                squared_error[model] += (mean[model] - reward) ** 2
-                log_likelihood[model] += log_p[model]
+    for first in range(0, n_models, _CHUNK):
+        last = min(first + _CHUNK, n_models)
+        squared_error, value = totals.squared_error[first:last], totals.value[first:last]
+        log_likelihood = totals.log_likelihood[first:last]
+        for context in episodes.context:
+            start = values[context][first:last]
+            for model in range(len(value)):
+                value[model] += start[model]
+        for i in range(len(episodes.step)):
+            if episodes.keep[i]:
+                log_p, mean = _predictions(log_P, R, n_states, n_actions, episodes, i)
+                log_p, mean, reward = log_p[first:last], mean[first:last], episodes.reward[i]
+                for model in range(len(value)):
+                    squared_error[model] += (mean[model] - reward) ** 2
+                    log_likelihood[model] += log_p[model]

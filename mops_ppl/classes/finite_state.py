@@ -152,6 +152,15 @@ class FiniteStateClass(ModelClass):
         ended = column == self.n_states
         return np.where(ended, episodes.state, column), ended
 
+    def check_rewards(self, R: np.ndarray, name: str) -> None:
+        """Refuse given mean rewards that lie outside the reward range."""
+        low, high = self.reward_range
+        if R.min() < low or R.max() > high:
+            raise ValueError(
+                f"{name} has values from {R.min():g} to {R.max():g}, outside the reward range "
+                f"({low:g}, {high:g}). Give the true range as reward_range=(low, high)."
+            )
+
     def outcomes(self, episodes: Episodes) -> np.ndarray:
         """Return the column of P that each row led to."""
         return np.where(episodes.terminated & self.terminates, self.n_states, episodes.next_state)

@@ -133,12 +133,7 @@ class Tabular(FiniteStateClass):
                 f"rewards must have shape {self.pair_shape}, for {self.pair_dims}, not "
                 f"{known.shape}. Rewards that differ by step need per_step=True."
             )
-        low, high = self.reward_range
-        if known.min() < low or known.max() > high:
-            raise ValueError(
-                f"rewards run from {known.min():g} to {known.max():g}, outside the reward range "
-                f"({low:g}, {high:g}). Give the true range as reward_range=(low, high)."
-            )
+        self.check_rewards(known, "rewards")
         return np.broadcast_to(known, self.pair_shape).copy()
 
 

@@ -1,5 +1,6 @@
 """The exact posterior of a finite class, in log space."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
@@ -8,11 +9,15 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
+from scipy.special import softmax
 
 from mops_ppl.classes.enumerable import INDEX, Enumerable, Scores, Totals
 from mops_ppl.planning.plan import Plan
 from mops_ppl.posterior import Posterior, Target
 from mops_ppl.samplers.base import Declined, Draw, Sampler, State
+
+_Terms = tuple[np.ndarray, Totals, float, float, float]
+_GROUPS = 512
 
 
 class Enumeration(Sampler):
@@ -32,16 +37,13 @@ class Enumeration(Sampler):
 
     def probabilities(self, target: Target) -> np.ndarray:
         """Return the posterior weights, of shape (model,)."""
-        weights = self.relative_weights(target)
-        return weights / weights.sum()
+        return softmax(_logits(*self.terms(target)))
 
-    def relative_weights(self, target: Target) -> np.ndarray:
-        """Return the weights divided by the largest."""
-        scores = cast(Scores, target.statistics)
+    def terms(self, target: Target) -> "_Terms":
+        """Return what the models' log-weights are made of."""
+        scores, eta = cast(Scores, target.statistics), cast(float, target.eta)
         gamma = target.weight / max(scores.n_episodes, 1)
-        logits = _logits(self.log_prior, scores.totals, target.eta, target.eta_prime, gamma)
-        logits -= logits.max()
-        return np.exp(logits, out=logits)
+        return self.log_prior, scores.totals, eta, target.eta_prime, gamma
 
     def chain(self, rng: np.random.Generator) -> "_Draws":
         return _Draws(self, rng)
@@ -61,10 +63,16 @@ class Enumeration(Sampler):
         if [variable.name for variable in prior.free_RVs] != [INDEX]:
             raise Declined(f"the prior has random variables other than {INDEX!r}")
         # The joint log-density includes the user's own potentials and observed variables.
-        indices = pt.arange(self.model_class.n_models)
-        logp = vectorize_graph(prior.logp(), {prior.value_vars[0]: indices})
+        count = self.model_class.n_models
+        logps = [prior.logp(), prior.logp(prior.free_RVs)]
+        logps = vectorize_graph(logps, {prior.value_vars[0]: pt.arange(count)})
         with np.errstate(divide="ignore"):
-            log_prior = pytensor.function([], logp, mode="FAST_COMPILE")()
+            log_prior, own = pytensor.function([], logps, mode="FAST_COMPILE")()
+        if (outside := 1 - np.exp(own).sum()) > 1e-5:
+            raise ValueError(
+                f"The prior gives probability {outside:.3g} to values of {INDEX!r} that are no "
+                f"model. There are {count}, numbered from 0 to {count - 1}."
+            )
         if np.isnan(log_prior).any() or not np.isfinite(log_prior.max()):
             raise ValueError(f"The prior's log-density over {INDEX!r} is NaN or nowhere finite.")
         return np.array(log_prior, dtype=float)
@@ -75,7 +83,7 @@ class _Draws:
         self._sampler, self._rng = sampler, rng
 
     def draw(self, target: Target) -> Draw:
-        index = _pick(self._sampler.relative_weights(target), self._rng.random())
+        index = _pick(*self._sampler.terms(target), self._rng)
         return _Candidate(self._sampler.model_class, index, target)
 
     def state(self) -> State:
@@ -108,30 +116,61 @@ class _Candidate:
         }
 
 
+@numba.njit(inline="always")
+def _logit(
+    log_prior: np.ndarray, totals: Totals, eta: float, eta_prime: float, gamma: float, model: int
+) -> float:
+    at = np.uint64(model)  # unsigned, so that loops over it vectorise
+    fit = totals.log_likelihood[at]
+    tempered = fit if fit == -np.inf else eta_prime * fit
+    return log_prior[at] - eta * totals.squared_error[at] + tempered + gamma * totals.value[at]
+
+
 @numba.njit(cache=True)
 def _logits(
     log_prior: np.ndarray, totals: Totals, eta: float, eta_prime: float, gamma: float
 ) -> np.ndarray:
-    squared_error, log_likelihood, value = totals
     logits = np.empty(len(log_prior))
     for model in range(len(logits)):
-        fit = log_likelihood[model]
-        tempered = fit if fit == -np.inf else eta_prime * fit
-        logits[model] = (
-            log_prior[model] - eta * squared_error[model] + tempered + gamma * value[model]
-        )
+        logits[model] = _logit(log_prior, totals, eta, eta_prime, gamma, model)
     return logits
 
 
-@numba.njit(cache=True, fastmath={"reassoc"})
-def _pick(weights: np.ndarray, uniform: float) -> int:
-    total = 0.0
-    for model in range(len(weights)):
-        total += weights[model]
-    remaining, last = uniform * total, 0
-    for model in range(len(weights)):
-        if weights[model] > 0:
-            remaining, last = remaining - weights[model], model
-            if remaining < 0:
-                break
-    return last
+@numba.njit(cache=True)
+def _pick(
+    log_prior: np.ndarray,
+    totals: Totals,
+    eta: float,
+    eta_prime: float,
+    gamma: float,
+    rng: np.random.Generator,
+) -> int:
+    """Draw one model exactly, by rejection, with no exponential or store for each model.
+
+    Model m is in group m mod `groups`, and is proposed in proportion to the largest weight in its
+    group. That model is always accepted, so the mean number of tries is at most a group's size.
+    """
+    count = len(log_prior)
+    groups = min(count, _GROUPS)
+    tops = np.full(groups, -np.inf)
+    for first in range(0, count, groups):
+        for group in range(min(groups, count - first)):
+            logit = _logit(log_prior, totals, eta, eta_prime, gamma, first + group)
+            tops[group] = logit if logit > tops[group] else tops[group]
+    highest = -np.inf
+    for top in tops:
+        highest = max(highest, top)
+    if not abs(highest) < np.inf:
+        raise ValueError("The models' log-weights overflow. Lower eta, eta_prime or optimism.")
+    edges, total = np.empty(groups), 0.0
+    for group in range(groups):
+        total += math.exp(tops[group] - highest)
+        edges[group] = total
+    size = -(-count // groups)
+    while True:
+        group = int(np.searchsorted(edges, rng.random() * total, side="right"))
+        model = group + groups * int(rng.random() * size)
+        if group < groups and model < count:
+            logit = _logit(log_prior, totals, eta, eta_prime, gamma, model)
+            if rng.random() < math.exp(logit - tops[group]):
+                return model
