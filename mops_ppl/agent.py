@@ -92,7 +92,7 @@ class MOPS:
         }
         if generator is None:
             generator = model_class.generator_for(preset)
-        if not (callable(generator) or generator in GENERATORS):
+        if not (callable(generator) or generator in list(GENERATORS)):
             raise ValueError(
                 f"generator must be one of {list(GENERATORS)} or a callable, not {generator!r}."
             )

@@ -16,7 +16,7 @@ def uniform(turn: Round) -> Policy:
     """Follow one drawn model, but act uniformly at h_t."""
     space = turn.model_class.actions
     if isinstance(space, Labels):
-        actions = np.arange(space.n)
+        actions: np.ndarray = np.arange(space.n)
     elif np.isfinite(space.high - space.low).all():
         actions = turn.rng.uniform(space.low, space.high, (1, space.size))
     else:

@@ -50,7 +50,10 @@ def read_table(table: Any, layout: Layout) -> Episodes:
     keep = _flags(columns, "keep", True)
 
     labels = columns["episode"]
-    episode = pd.factorize(np.fromiter(labels, object, rows))[0]
+    try:
+        episode = pd.factorize(np.fromiter(labels, object, rows))[0]
+    except TypeError as error:
+        raise ValueError(f"Column 'episode' must hold numbers, text or tuples: {error}.") from None
     _require(episode >= 0, "episode", lambda row: "the label is missing.")
     order = np.lexsort((step, episode))
     same_episode = episode[order[1:]] == episode[order[:-1]]

@@ -3,7 +3,7 @@
 import runpy
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,7 +49,7 @@ def make_env(name: str, horizon: int | None) -> gym.Env:
     try:
         # The horizon replaces the registered time limit, which could be shorter.
         return gym.make(name, max_episode_steps=horizon if horizon and horizon > 0 else None)
-    except gym.error.Error as error:
+    except (gym.error.Error, ImportError) as error:
         raise ValueError(
             f"Cannot make the environment {name!r}: {error} "
             "Give a Gymnasium id or the path of a .py model file."
@@ -72,4 +72,12 @@ def read_model_file(path: str, required: Iterable[str] = ("env", "model_class"))
     for name in required:
         if not isinstance(names.get(name), _KINDS[name]):
             raise ValueError(f"{path} must define `{name}`, a {_KINDS[name].__name__}.")
+    models = [name for name, value in names.items() if isinstance(value, pm.Model)]
+    if models and "prior" not in names:
+        raise ValueError(
+            f"{path} defines the PyMC model `{models[0]}`, but no `prior`. Rename it, or write "
+            "`prior = None` for the default prior."
+        )
+    if not isinstance(names.get("settings", {}), Mapping):
+        raise ValueError(f"`settings` in {path} must be a dict of keyword arguments for MOPS.")
     return names

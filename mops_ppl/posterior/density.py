@@ -125,12 +125,13 @@ class Posterior:
         else:
             model = copy_model(self.prior)
         with model:
+            # The data comes first, so that a default prior can choose its coordinates by it.
+            data = {name: pm.Data(name, np.array(x)) for name, x in self.target.data().items()}
             for name in self._unknowns:
                 if name not in model.named_vars:
                     model_class.default_prior(name)
                 elif name in model_class.dims and name not in model.named_vars_to_dims:
                     model.named_vars_to_dims[name] = model_class.dims[name]
-            data = {name: pm.Data(name, np.array(x)) for name, x in self.target.data().items()}
             terms = self._potentials({name: model[name] for name in self._unknowns} | data)
             pm.Deterministic("value", terms["value"])
             for name in POTENTIALS:

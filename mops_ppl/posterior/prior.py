@@ -51,6 +51,11 @@ def adopt_prior(prior: pm.Model, model_class: ModelClass, data_names: Iterable[s
                 f"The prior's dimension {dim!r} has length {length}, but the class has "
                 f"{len(labels)}. Use pm.Model(coords=model_class.coords)."
             )
+        elif (own := list(prior.coords[dim] or ())) != list(labels) and set(own) == set(labels):
+            raise ValueError(
+                f"The prior's dimension {dim!r} has the class's labels in another order. "
+                "Use pm.Model(coords=model_class.coords)."
+            )
     _check_values(prior, model_class)
     return prior
 
@@ -76,20 +81,31 @@ def _check_names(prior: pm.Model, model_class: ModelClass) -> None:
     expected = [*model_class.dims, "eta"]
     given = [prior[name] for name in expected if name in prior.named_vars]
     feeding = set(ancestors(given))
-    constraining = set(ancestors(prior.potentials + prior.observed_RVs))
+    linked = _linked(prior, feeding)
     missing = {name.lower(): name for name in expected if name not in prior.named_vars}
     loose = [v for v in prior.deterministics + prior.free_RVs if v not in feeding]
-    for variable in loose:
+    used = set(ancestors(prior.basic_RVs + prior.potentials + given))
+    for variable in loose + [v for v in prior.data_vars if v not in used]:
         if close := difflib.get_close_matches(variable.name.lower(), missing, n=1, cutoff=0.85):
             raise ValueError(
                 f"The prior defines {variable.name!r}, but {type(model_class).__name__} expects "
                 f"{missing[close[0]]!r}. Rename it."
             )
-    if unused := [v.name for v in loose if v in prior.free_RVs and v not in constraining]:
+    if unused := [v.name for v in loose if v in prior.free_RVs and v not in linked]:
         raise ValueError(
             f"The prior defines {unused}, on which no parameter depends. The parameters of "
             f"{model_class!r} are {list(model_class.dims)}, and optionally 'eta'."
         )
+
+
+def _linked(prior: pm.Model, feeding: set[Any]) -> set[Any]:
+    """Return the free variables that potentials or observations tie to those in `feeding`."""
+    free = set(prior.free_RVs)
+    factors = [free & set(ancestors([v])) for v in prior.potentials + prior.observed_RVs]
+    linked = free & feeding
+    for _ in factors:
+        linked = linked.union(*(factor for factor in factors if factor & linked))
+    return linked
 
 
 def _check_values(prior: pm.Model, model_class: ModelClass) -> None:

@@ -1,0 +1,92 @@
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+
+import mops_ppl as mops
+from tests.core_cases import table
+
+CLASS = mops.Tabular(3, 2, 4)
+ONES = np.ones((3, 2, 3))
+
+
+def prior_of(define, coords=CLASS.coords):
+    with pm.Model(coords=coords) as prior:
+        define()
+    return prior
+
+
+def stray_with_a_potential():
+    pm.Potential("smooth", -pm.Dirichlet("moves", ONES).var())
+
+
+@pytest.mark.parametrize(
+    ("define", "message"),
+    [
+        (lambda: pm.Dirichlet("p", ONES), "defines 'p', but Tabular expects 'P'"),
+        (lambda: pm.Deterministic("r", pm.Beta("x", 1, 1) * ONES[..., 0]), "'r'.*expects 'R'"),
+        (lambda: pm.Data("p", ONES / 3), "defines 'p', but Tabular expects 'P'"),
+        (lambda: pm.Beta("rewards", 1, 1), r"\['rewards'\], on which no .* \['P', 'R'\]"),
+        (stray_with_a_potential, r"\['moves'\], on which no parameter depends"),
+        (lambda: pm.Dirichlet("P", np.ones(3)), r"shape \(3,\), but must have shape \(3, 2, 3\)"),
+        (lambda: pm.Beta("R", 1, 1, shape=(2, 3)), r"'R' has shape \(2, 3\)"),
+        (lambda: pm.Dirichlet("P", ONES, dims=CLASS.dims["P"][::-1]), "the order is"),
+        (lambda: pm.Beta("P", 1, 2, shape=ONES.shape), "each row must sum to 1"),
+        (
+            lambda: pm.Deterministic("P", pt.special.softmax(pm.Normal("z", 0 * ONES), axis=0)),
+            "each row must sum to 1",
+        ),
+        (lambda: pm.Beta("R", pm.Gamma("value", 1, 1), 1, shape=(3, 2)), r"names \['value'\]"),
+        (lambda: pm.Gamma("eta", 1, 1, shape=5), r"'eta' has shape \(5,\)"),
+        (lambda: pm.Normal("eta", -5), "must be positive"),
+    ],
+)
+def test_a_prior_that_does_not_fit_is_refused_with_the_cause(define, message):
+    with pytest.raises(ValueError, match=message):
+        mops.MOPS(CLASS, prior_of(define))
+
+
+@pytest.mark.parametrize(
+    ("states", "message"), [([0, 1], "length 2"), ([2, 1, 0], "another order")]
+)
+def test_coordinates_must_match_the_class(states, message):
+    with pytest.raises(ValueError, match=message):
+        mops.MOPS(CLASS, prior_of(lambda: pm.Dirichlet("P", ONES), {"state": states}))
+
+
+def test_other_misuses_are_named():
+    with pytest.raises(TypeError, match=r"must be a pm\.Model, not dict"):
+        mops.MOPS(CLASS, {"P": ONES})
+    with pytest.raises(ValueError, match="both a number and a variable"):
+        mops.MOPS(CLASS, prior_of(lambda: pm.Gamma("eta", 1, 1)), eta=2)
+    known = mops.Tabular(3, 2, 4, rewards=np.zeros((3, 2)))
+    with pytest.raises(ValueError, match=r"\['R'\], on which no parameter depends"):
+        mops.MOPS(known, prior_of(lambda: pm.Beta("R", 1, 1, shape=(3, 2))))
+
+
+def test_a_variable_that_bears_on_a_parameter_only_through_factors_is_kept():
+    def define():
+        bias, noise = pm.Normal("bias"), pm.HalfNormal("noise")
+        pm.Potential("far", -bias * noise)
+        pm.Normal("pilot", pm.Beta("R", 1, 1, shape=(3, 2))[0, 0], noise, observed=0.3)
+
+    assert {"bias", "noise", "pilot"} <= set(mops.MOPS(CLASS, prior_of(define)).model.named_vars)
+
+
+def test_the_users_model_and_the_agents_never_change_each_other():
+    def contents():
+        parts = prior.named_vars, prior.coords, prior.named_vars_to_dims, prior.potentials
+        return [list(part) for part in parts], list(prior.rvs_to_initial_values.values())
+
+    with pm.Model() as prior:
+        pm.Beta("R", pm.Data("a", 2.0), pm.Gamma("b", 2, 1, initval=3.0), shape=(3, 2))
+        before = contents()
+        agent = mops.MOPS(CLASS, prior)
+        agent.tell(table((0, 0, 0, 0, 1, 1)))
+        model = agent.model
+    assert contents() == before
+    assert {"P", "R", "eta", "value", "optimism"} <= set(model.named_vars)
+    assert model.named_vars_to_dims["R"] == ("state", "action")
+    assert model.rvs_to_initial_values[model["b"]] == 3
+    pm.set_data({"a": 9.0}, model=prior)
+    assert model["a"].get_value() == agent.posterior.build_model()["a"].get_value() == 2
