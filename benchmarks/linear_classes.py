@@ -1,22 +1,24 @@
 """Regret, scaling and mixing of LinearMixture, LinearMDP and LowRank, under their default priors.
 
-python benchmarks/linear_classes.py [learning] [states] [general] [mixing] [--seeds N]
+python -m benchmarks.linear_classes [learning] [states] [general] [mixing] [speed] [--seeds N]
 
 The environments are those of models/. The exit status is 1 if a target is missed.
 """
 
-import argparse
-import runpy
-import time
-from functools import cache
-from pathlib import Path
-
-import arviz as az
 import numpy as np
 
 import mops_ppl as mops
+from benchmarks.structured import (
+    Copies,
+    learns,
+    main,
+    measure,
+    pays,
+    problem,
+    samplers_agree,
+    time_rounds,
+)
 
-MODELS = Path(__file__).parents[1] / "models"
 EPISODES = {
     "linear_mixture": 400,
     "linear_mdp": 400,
@@ -26,35 +28,12 @@ EPISODES = {
 }
 
 
-@cache
-def problem(name):
-    return runpy.run_path(str(MODELS / f"{name}.py"))
-
-
-def measure(label, model_class, env, episodes, seeds):
-    """Print one line, and return total regret and the last quarter's share of the first's."""
-    mops.MOPS(model_class, seed=0).ask(0)  # compiles or loads the kernels
-    began, quarters = time.process_time(), []
-    for seed in range(seeds):
-        result = mops.run(mops.MOPS(model_class, seed=seed), env, episodes, progressbar=False)
-        quarters.append(result["regret"].values.reshape(4, -1).sum(axis=1))
-    cost = 1e3 * (time.process_time() - began) / (seeds * episodes)
-    totals, (first, *_, last) = np.sum(quarters, axis=1), np.mean(quarters, axis=0)
-    print(
-        f"{label:32} {episodes:5} episodes  regret {totals.mean():7.2f} +- "
-        f"{totals.std(ddof=1) / seeds**0.5:5.2f}  last/first quarter {last / first:.3f}  "
-        f"{cost:5.2f} ms an episode",
-        flush=True,
-    )
-    return totals.mean(), last / first
-
-
 def learning(seeds):
     """Regret dies down, and is at most a quarter of Tabular's."""
     for name, episodes in EPISODES.items():
         env, model_class = problem(name)["env"], problem(name)["model_class"]
         regret, decay = measure(name, model_class, env, episodes, seeds)
-        yield f"{name}: last quarter under a fifth of the first", decay < 0.2
+        yield learns(name, decay)
         if name in ("linear_mixture", "linear_mdp"):
             # Tabular is told all that the class is told, but for the structure.
             known = model_class.arguments().get("rewards")
@@ -62,7 +41,7 @@ def learning(seeds):
             tabular, _ = measure(
                 "  Tabular", mops.Tabular(*sizes, rewards=known), env, episodes, seeds
             )
-            yield f"{name}: {regret / tabular:.3f} of Tabular's regret", regret <= tabular / 4
+            yield pays(name, regret, tabular)
 
 
 def states(seeds):
@@ -86,46 +65,36 @@ def general(seeds):
         contrasts, reward_features, mixture.horizon, successors=given["successors"]
     )
     _, decay = measure("general form", model_class, env, 200, seeds)
-    yield "general form: last quarter under a fifth of the first", decay < 0.2
+    yield learns("general form", decay)
 
 
 def mixing(seeds):
-    """After 200 episodes, the slice moves and NUTS agree on the optimistic posterior's value."""
+    """The slice moves and NUTS agree on the optimistic posterior."""
     for name in EPISODES:
-        env, model_class = problem(name)["env"], problem(name)["model_class"]
-        player = mops.MOPS(model_class, seed=0)
-        mops.run(player, env, 200, progressbar=False)
-        found = []
-        for sampler in ("conjugate", "nuts"):
-            agent = mops.MOPS(model_class, sampler=sampler, seed=0)
-            agent.ask(0)  # compiles
-            agent.posterior.update(player.posterior.history.since(0))
-            began = time.process_time()
-            value = agent.sample_posterior(400, 2)["posterior"]["value"].values
-            seconds, error = time.process_time() - began, float(az.mcse(value))
-            found.append((value.mean(), error))
-            print(
-                f"{name:24} {sampler:10} value {value.mean():.4f} +- {error:.4f}  sd "
-                f"{value.std():.4f}  R-hat {float(az.rhat(value)):.3f}  "
-                f"{float(az.ess(value)) / seconds:5.0f} effective draws a second",
-                flush=True,
-            )
-        means, errors = np.transpose(found)
-        gap = np.ptp(means) / np.hypot(*errors)
-        yield f"{name}: the samplers differ by {gap:.1f} standard errors", gap < 4
+        yield samplers_agree(name, problem(name)["model_class"], problem(name)["env"])
 
 
-def main():
-    parts = {part.__name__: part for part in (learning, states, general, mixing)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=list(parts), help="all by default")
-    parser.add_argument("--seeds", type=int, default=10)
-    options = parser.parse_args()
-    targets = [target for name in options.parts or parts for target in parts[name](options.seeds)]
-    for text, met in targets:
-        print("met   " if met else "MISSED", text)
-    raise SystemExit(not all(met for _, met in targets))
+def speed(seeds):
+    """The time of a round at each model's own size, and with ten times the states."""
+    for copies in (1, 10):
+        env, model_class = problem("linear_mixture")["river"](200 * copies)
+        time_rounds("linear_mixture", model_class, env)
+        for name in list(EPISODES)[1:]:
+            model_class = with_copies(problem(name)["model_class"], copies)
+            time_rounds(name, model_class, Copies(problem(name)["env"], copies))
+    for name in ("linear_mdp_continuous", "low_rank_continuous"):
+        time_rounds(name, problem(name)["model_class"], problem(name)["env"], before=1000)
+
+
+def with_copies(model_class, copies):
+    given, n = model_class.arguments(), model_class.n_states
+    given["n_states"] = n * copies
+    if callable(features := given.get("features")):
+        given["features"] = lambda states, actions: features(states % n, actions)
+    elif features is not None:
+        given["features"] = np.tile(features, (copies, 1, 1))
+    return type(model_class)(**given)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, learning, states, general, mixing, speed)
