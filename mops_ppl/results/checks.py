@@ -15,6 +15,7 @@ MIN_ESS = 200
 SEPARATED_R_HAT = 1.2
 
 
+@np.errstate(divide="ignore", invalid="ignore")  # a stuck chain has an infinite R-hat
 def check_draws(posterior: xr.Dataset, stats: xr.Dataset, sampler: Sampler) -> dict[str, str]:
     """Check R-hat, effective size and divergences.
 
