@@ -13,13 +13,12 @@ Precisions
     few equal rewards do not show that a pair is noiseless: they may be a rare reward's zeros.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.special import wrightomega
+from scipy.special import log_softmax, wrightomega
 
 CONCENTRATION = (1.0, 1.0)  # shape and scale of an inverse gamma
 SPREAD = (2.0, 1.5)  # mean and sd of the logarithm
@@ -59,10 +58,17 @@ def transitions(dims: tuple[str, ...], shape: tuple[int, ...]) -> Any:
     """Add `P` and its hyperparameters to the model in context."""
     concentration = pm.InverseGamma("P_concentration", *CONCENTRATION)
     spread = pm.LogNormal("P_spread", *SPREAD)
-    shared = (*shape[:-2], 1, shape[-1])
-    log_alpha = _log_gamma("P_shared_raw", pt.full(shared, spread / shape[-1]), shared)
+    known = pm.modelcontext(None).named_vars
+    # In a posterior the counts choose the coordinates. The distribution of P never depends on them.
+    if "transition_count" in known:
+        seen = pt.specify_shape(known["eta_prime"] * known["transition_count"], shape)
+        pin = seen.sum(axis=-1, keepdims=True)
+    else:
+        seen, pin = pt.zeros(shape), pt.full((*shape[:-1], 1), 10.0)
+    actions = pt.minimum(seen, 1).sum(axis=-2, keepdims=True)
+    log_alpha = _log_gamma("P_shared_raw", spread / shape[-1], actions)
     alpha = pt.exp(log_alpha) * concentration / spread
-    log_weight = _log_gamma("P_raw", pt.broadcast_to(alpha, shape), shape, pin=10.0)
+    log_weight = _log_gamma("P_raw", alpha, seen, pin)
     return pm.Deterministic("P", pt.special.softmax(log_weight, axis=-1), dims=dims)
 
 
@@ -93,37 +99,40 @@ def precisions(dims: tuple[str, ...], reward_range: tuple[float, float]) -> Any:
     return pm.Gamma("eta", ETA_SHAPE, rate, dims=dims)
 
 
-def _log_gamma(name: str, shape: Any, size: tuple[int, ...], pin: float = 0.0) -> Any:
+def _log_gamma(name: str, shape: Any, seen: Any, *pin: Any) -> Any:
     """Return log g for g ~ Gamma(shape, 1), in coordinates that suit NUTS at any shape.
 
-    With a tiny shape, log g has a tail of length 1 / shape and g underflows. The free variable z,
-    with log g = z - exp(-z) / shape, is then close to a standard Gumbel.
+    With a tiny shape, log g has a tail of length 1 / shape and g underflows. The free variable z
+    has log g = z - exp(-z) / (shape + seen). It is then close to a standard Gumbel once the data
+    has added `seen` to the shape. The result has the size of `seen`.
 
-    Normalised along the last axis, g is Dirichlet and independent of its total. `pin` adds to the
-    total's own shape, which leaves the Dirichlet alone and keeps the total from wandering.
+    Normalised along the last axis, g is Dirichlet and independent of its total. A `pin` adds to the
+    total's own shape, which leaves the Dirichlet alone. With the row's count as its pin, the g of a
+    row are independent given the data.
     """
-    shape = pt.maximum(shape, 1e-100)
+    size = seen.type.shape
+    shape = pt.broadcast_to(pt.maximum(shape, 1e-100), size)
 
-    def log_g(z: Any, shape: Any) -> Any:
-        return z - pt.exp(-z) / shape
-
-    def logp(z: Any, shape: Any) -> Any:
-        tail, y = pt.exp(-z), log_g(z, shape)
-        density = shape * z - tail - pt.exp(y) + pt.log(shape + tail) - pt.gammaln(shape + 1)
+    def logp(z: Any, shape: Any, seen: Any, *pin: Any) -> Any:
+        tail = pt.exp(-z) / (shape + seen)
+        y = z - tail
+        density = shape * y - pt.exp(y) - pt.gammaln(shape) + pt.log1p(tail)
         if not pin:
             return density
         total = shape.sum(axis=-1, keepdims=True)
-        tilt = pin * pt.logsumexp(y, axis=-1, keepdims=True)
-        return density + (tilt + pt.gammaln(total) - pt.gammaln(total + pin)) / size[-1]
+        tilt = pin[0] * pt.logsumexp(y, axis=-1, keepdims=True)
+        return density + (tilt + pt.gammaln(total) - pt.gammaln(total + pin[0])) / size[-1]
 
-    def random(shape: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
-        size = np.shape(shape) if size is None else size
-        y = np.log(rng.gamma(shape + 1, size=size)) - rng.exponential(size=size) / shape
+    def random(shape: Any, seen: Any, *pin: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
+        def logs(shape: np.ndarray) -> np.ndarray:
+            return np.log(rng.gamma(shape + 1)) - rng.exponential(size=shape.shape) / shape
+
+        shape = np.broadcast_to(shape, size)
+        y = logs(shape)
         if pin:
-            y -= y.max(axis=-1, keepdims=True)
-            y -= np.log(np.exp(y).sum(axis=-1, keepdims=True))
-            y += np.log(rng.gamma(np.broadcast_to(shape, size).sum(axis=-1, keepdims=True) + pin))
-        return -np.log(shape) - np.log(wrightomega(-y - np.log(shape)))
+            y = log_softmax(y, axis=-1) + logs(shape.sum(axis=-1, keepdims=True) + pin[0])
+        log_scale = np.log(shape + seen)
+        return -log_scale - np.log(wrightomega(-y - log_scale))
 
-    z = pm.CustomDist(name, shape, logp=logp, random=random, shape=size)
-    return log_g(z, shape)
+    z = pm.CustomDist(name, shape, seen, *pin, logp=logp, random=random, shape=size)
+    return z - pt.exp(-z) / (shape + seen)

@@ -53,6 +53,7 @@ class Nuts(Sampler):
         for chain_rng in rng.spawn(chains):
             walker = Walker(self.density, chain_rng)
             point, _ = _tune(walker, walker.start(target), target, BATCH_TUNING)
+            point = walker.settle(point, target)
             for done in range(0, draws, BLOCK):
                 visits = walker.walk(point, target, min(BLOCK, draws - done))
                 yield from (self.draw_at(visit, target) for visit in visits)

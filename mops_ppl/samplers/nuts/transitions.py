@@ -68,7 +68,8 @@ def advance(gradient: Gradient, start: np.ndarray, tuning: Tuning, count: int, s
             logp, slope = gradient(start + apply(z))
         except (ArithmeticError, np.linalg.LinAlgError):
             return -np.inf, np.zeros(size)  # far out on a diverging trajectory
-        return float(logp), transposed(slope)
+        # nutpie refuses to start where any part of the gradient is exactly 0.
+        return float(logp), transposed(slope) + 1e-300
 
     model = nutpie.compiled_pyfunc.from_pyfunc(
         ndim=size,

@@ -20,6 +20,7 @@ from mops_ppl.samplers.nuts.transitions import Path, Tuning, advance
 TARGET_ACCEPT = 0.85
 FIRST_WINDOW, SHORT_WINDOW = 8, 25
 STALE_GROWTH = 1.2
+TRIALS, TRIAL_LENGTH = 3, 100
 # Up to this many coordinates, the mass matrix is dense.
 DENSE_SIZE = 200
 # A dense estimate is pulled towards the matrix in use by this many draws for each coordinate.
@@ -57,6 +58,16 @@ class Walker:
         for _ in range(count):
             visits += self._sweep(visits[-1][0] if visits else point, target, 1, adapt=False)
         return visits
+
+    def settle(self, point: State, target: Target) -> State:
+        """Shrink the step, a few times at most, until a trial run has no divergence."""
+        for _ in range(TRIALS):
+            visits = self.walk(point, target, TRIAL_LENGTH)
+            point = visits[-1][0]
+            if not any(stats.get("diverging") for _, stats in visits):
+                break
+            self._step_size /= 2
+        return point
 
     def state(self) -> State:
         """Return the tuning as arrays."""
