@@ -9,6 +9,7 @@ in the posterior: transitions by `eta_prime`, and rewards by at most `eta`.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from scipy.stats import rankdata
 
 from mops_ppl.agent import MOPS
 from mops_ppl.classes.base import ModelClass
+from mops_ppl.classes.enumerable import INDEX
 from mops_ppl.posterior import Target
 from mops_ppl.results.drawn import Drawn
 from mops_ppl.spaces import Labels
@@ -78,14 +80,22 @@ class FitCheck:
             self._previous = np.where(follows, np.roll(told.state, 1), -1)[chosen]
         self._outcomes = [self._outcome(self._episodes.next_state, self._episodes.terminated)]
         self._rewards: list[np.ndarray] = []
+        self._candidates: list[int] = []
 
     def __call__(self, model: Drawn) -> None:
+        self._candidates.append(int(model.variables.get(INDEX, 0)))
         self._rewards.append(model.predict(self._episodes)[0])
         self._outcomes.append(self._outcome(*model.simulate(self._episodes, self._rng)))
 
     def result(self) -> xr.Dataset:
         """Return what `check_fit` does."""
         outcomes, predicted = np.array(self._outcomes), np.array(self._rewards)
+        # Two wrong models of a finite class can take turns for ever, since each is refuted by its
+        # own policy. Their mixture would excuse any data between them, so the leader stands alone.
+        leader, count = Counter(self._candidates).most_common(1)[0]
+        if count >= FEWEST_REPLICATES:
+            own = np.equal(self._candidates, leader)
+            outcomes, predicted = outcomes[np.append(True, own)], predicted[own]
         if outcomes.dtype.kind == "f":
             # Ranks among the replicates make any continuous outcome a discrete one.
             outcomes = ((rankdata(outcomes, axis=0) - 1) * RANK_BINS // len(outcomes)).astype(int)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from scipy.sparse import csr_array
 
 from mops_ppl.classes.base import ModelClass
 from mops_ppl.diagnostics.truth import errors_along, loss_parts
@@ -42,7 +43,7 @@ def gauge_for(
     """Return the gauge that suits a class, set to the states and actions of some episodes."""
     if has_tables(model_class):
         return TableGauge(model_class, episodes, truth)
-    return SimulationGauge(model_class, episodes, rng)
+    return SimulationGauge(model_class, episodes, rng, truth)
 
 
 class KnownTruth:
@@ -52,7 +53,8 @@ class KnownTruth:
         self.tables, end = tables, tables.n_states
         self.values, self.actions = backward_induction(*tables, model_class.horizon)
         self.columns = np.arange(end + 1)
-        if model_class.terminates != (tables.rows.column == end).any():
+        self.same_outcomes = model_class.terminates == (tables.rows.column == end).any()
+        if not self.same_outcomes:
             # One side says "the episode ends" where the other moves to a final state.
             self.columns[_final_states(tables)] = end
         low, high = model_class.reward_range
@@ -121,7 +123,11 @@ class SimulationGauge:
     """Measures for any class, from predictions and simulations. Call it on each draw in turn."""
 
     def __init__(
-        self, model_class: ModelClass, episodes: Episodes, rng: np.random.Generator
+        self,
+        model_class: ModelClass,
+        episodes: Episodes,
+        rng: np.random.Generator,
+        truth: KnownTruth | None,
     ) -> None:
         self._class, self._rng = model_class, rng
         self._probe = episodes._replace(keep=_evenly(len(episodes.step), PROBED_ROWS)).kept()
@@ -132,8 +138,14 @@ class SimulationGauge:
         self._places = list(zip(last.step[chosen].tolist(), last.state[chosen], strict=True))
         self._earlier: deque[tuple[dict[str, Any], np.ndarray]] = deque(maxlen=LAG)
         self._spreads: list[np.ndarray] = []
+        self._loss, self._losses = None, np.empty(0)
+        # Where only one side says "the episode ends", their outcomes cannot be matched from here.
+        if truth is not None and truth.same_outcomes:
+            self._loss = _SparseLoss(truth.tables, self._probe)
 
     def __call__(self, model: Drawn) -> None:
+        if self._loss is not None:
+            self._losses = np.append(self._losses, self._loss(model))
         plan = model.draw.plan(self._context)
         actions = np.array([plan.action(step, state) for step, state in self._places])
         if self._earlier:
@@ -157,7 +169,35 @@ class SimulationGauge:
     def means(self) -> dict[str, Any]:
         """Return each measure's mean over the draws so far."""
         apart = "policy_disagreement" if isinstance(self._class.actions, Labels) else "action_gap"
-        return dict(zip((*SPREADS[:2], apart), _mean(self._spreads).tolist(), strict=True))
+        means = dict(zip((*SPREADS[:2], apart), _mean(self._spreads).tolist(), strict=True))
+        return means if self._loss is None else means | {"loss": self._losses.mean()}
+
+
+class _SparseLoss:
+    """The mean of the loss l over some transitions, exactly, for a class that forms no tables.
+
+    The squared Hellinger distance is 2 - 2 sum sqrt(P_M P*), and only the true support adds to it.
+    """
+
+    def __init__(self, truth: Tables, episodes: Episodes) -> None:
+        (start, column, probability), R, n_states, n_actions = truth
+        cells = (episodes.step * n_states + episodes.state) * n_actions + episodes.action
+        table = csr_array((probability, column, start), (len(start) - 1, n_states + 1))
+        entries = table[cells % table.shape[0]].tocoo()
+        entries.sum_duplicates()
+        row, ended = entries.row, entries.col == n_states
+        given = (x[row] for x in (episodes.step, episodes.state, episodes.action))
+        following = np.where(ended, episodes.state[row], entries.col)
+        one_episode = np.ones(len(row), bool), episodes.context[:1], np.array([len(row)])
+        self._outcomes = Episodes._make(
+            [*given, R[cells % len(R)][row], following, ended, *one_episode]
+        )
+        self._chance, self._count = entries.data, len(cells)
+
+    def __call__(self, model: Drawn) -> float:
+        reward, log_p = model.predict(self._outcomes)
+        squared = self._chance @ (reward - self._outcomes.reward) ** 2
+        return 2 + (squared - 2 * np.sqrt(self._chance) @ np.exp(log_p / 2)) / self._count
 
 
 def _mean(rows: Sequence[np.ndarray]) -> np.ndarray:

@@ -86,11 +86,11 @@ class Recorder:
         self._truth = None
         if (
             points
-            and has_tables(model_class)
+            and model_class.contexts is model_class.states
             and isinstance(meter, TableMeter)
             and len(meter.values) == model_class.horizon + 1
         ):
-            sizes = model_class.n_states, model_class.n_actions  # type: ignore[attr-defined]
+            sizes = model_class.states.n, model_class.actions.n  # type: ignore[union-attr]
             self._truth = KnownTruth(Tables(*meter.truth, *sizes), model_class)
 
     def record_prior(self, episode: Episodes) -> None:

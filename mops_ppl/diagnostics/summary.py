@@ -41,7 +41,7 @@ def summarise(
     run : xarray.Dataset, optional
         From `mops.run`, or from `join_runs` if there were several calls.
     draws, chains : int, optional
-        By default 4 x 250 where draws are quick, and down to 2 x 50 for large tables.
+        By default 4 x 250 where draws are quick, and down to 2 x 50 where planning is slow.
     optimism : bool
         Whether the group `posterior` includes the optimism term.
 
@@ -89,7 +89,8 @@ def summarise(
         groups["run"] = _completed(run, float(groups["concentration"]["prior_sd"]))
     for name in groups.keys() & {"posterior_summary", "observed_data", "constant_data"}:
         for variable in groups[name].values():
-            variable.encoding.update(zlib=bool(variable.size), complevel=1)
+            if variable.size:
+                variable.encoding.update(zlib=True, complevel=1)
 
     result = assemble(groups, sampler, target)
     if not shared and not result.attrs["sampling_problems"]:
@@ -183,10 +184,11 @@ def _effort(agent: MOPS) -> tuple[int, int]:
     model_class: Any = agent.model_class
     if agent.sampler.name == "nuts":
         return 2, 250  # tuning costs more than these draws do
-    if not has_tables(model_class):
-        return 2, 100
-    cells = model_class.horizon * model_class.n_states * model_class.n_actions
-    return (4, 250) if cells <= 5_000 else (2, 150) if cells <= 50_000 else (2, 50)
+    sizes = [getattr(space, "n", 1) for space in (model_class.states, model_class.actions)]
+    cells = model_class.horizon * math.prod(sizes)
+    if cells > 50_000 or model_class.approximation:
+        return 2, 50
+    return (4, 250) if cells <= 5_000 and has_tables(model_class) else (2, 150)
 
 
 def _check_run(run: Any, agent: MOPS) -> None:

@@ -160,7 +160,7 @@ _STALLED = (
 
 def _doubt(now: dict[str, float], scale: float) -> str:
     """Return the first way in which the posterior is still wide, or "" if there is none."""
-    # The sd would be at the mercy of one draw in a thousand that finds a fortune in an untried pair.
+    # The sd would be at the mercy of one rare draw that finds a fortune in an untried pair.
     spread = (now["value_high"] - now["value_low"]) / INTERVAL_SDS
     if spread > NARROW * scale:
         return "the interval of value is wide"
@@ -184,7 +184,7 @@ def _concentration(result: xr.DataTree, now: dict[str, float], scale: float) -> 
     if "policy_gap" in now:
         evidence += f" One draw's policy loses {_round(now['policy_gap'], 2)} in another draw."
     if approximation := result.attrs["approximation"]:
-        evidence += f" Values are approximate: {approximation.rstrip('.')}."
+        evidence += f" ({approximation.rstrip('.')}.)"
     doubt = _doubt(now, scale) if result.attrs["transitions"] else "there are no transitions"
     if not doubt:
         return "good", f"Yes. {evidence}"
@@ -222,7 +222,7 @@ def _optimism(result: xr.DataTree, now: dict[str, float], scale: float) -> Answe
     shift, error = now["optimism_shift"], now["optimism_shift_se"]
     cost, sure = max(now.get("optimism_cost", 0.0), 0.0), shift - 2 * error
     evidence = f"It raises value by {_round(shift, 2)}" + f" (± {_round(error, 2)})" * (error > 0)
-    if sure <= 1e-9 * scale:
+    if sure <= 1e-4 * scale:
         evidence = "It makes no visible difference to value"
     elif cost:
         evidence += f", and its policies lose {_round(cost, 2)} an episode in draws without it"

@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mops_ppl.diagnostics.runs import has_regret
 from mops_ppl.plots import reading, style
 
 
@@ -99,24 +100,20 @@ def concentration(result: reading.Run, *, figure: Figure | None = None) -> Figur
 def lemma_1(result: reading.Run, *, figure: Figure | None = None) -> Figure:
     """Plot regret as Bellman error minus overestimated value, and the error at each step.
 
-    It needs a run whose true model is a table. The arguments are those of `concentration`.
+    It needs a run whose true model is known. The error at each step needs a class of tables;
+    without it, the episodes' own splits are averaged over log-spaced stretches of the run. The
+    arguments are those of `concentration`.
     """
-    run = reading.checkpoints(result)
+    run, played = reading.checkpoints(result), reading.episodes(result)
     if run is None or "bellman_error" not in run:
-        raise ValueError("Lemma 1 needs a run in an environment that exposes its true tables.")
+        if played is None or not has_regret(played):
+            raise ValueError("Lemma 1 needs a run in an environment that exposes its true model.")
+        (split,) = style.panels(figure, [style.Margins()], 1, 2.2)
+        _split(split, *_stretches(played))
+        return style.figure_of(split)
     split, by_step = style.panels(figure, [style.Margins()] * 2, 2, 2.2)
+    _split(split, run["checkpoint"], run["expected_regret"], run["value_gap"])
     errors = run["bellman_error"].transpose("checkpoint", "step")
-    lines = {
-        "regret": (run["expected_regret"], style.RED),
-        "Bellman error": (errors.sum("step"), style.BLUE),
-        "V_M - V*": (run["value_gap"], style.GREEN),
-    }
-    for label, (y, colour) in lines.items():
-        split.plot(run["checkpoint"], y, ".-", ms=4, lw=1.3, color=colour, label=label)
-    style.episode_axis(split, int(run["checkpoint"].max()))
-    style.describe(split, "Regret = Bellman error - (V_M - V*)", "episodes")
-    style.wide_y(split, _final(*(y for y, _ in lines.values())))
-    style.legend_on_top(split)
     picked = np.unique(np.linspace(0, len(errors) - 1, 4).round().astype(int))
     for row, shade in zip(picked[::-1], (1, 0.75, 0.55, 0.35), strict=False):
         told, colour = int(run["checkpoint"][row]), colormaps["Blues"](float(shade))
@@ -127,8 +124,7 @@ def lemma_1(result: reading.Run, *, figure: Figure | None = None) -> Figure:
     style.describe(by_step, "Bellman error at each step", "step")
     style.wide_y(by_step, _final(abs(errors).max("step")))
     style.legend_on_top(by_step, reverse=True)
-    for ax in (split, by_step):
-        ax.axhline(0, color=style.GREY, lw=0.6)
+    by_step.axhline(0, color=style.GREY, lw=0.6)
     return style.figure_of(split)
 
 
@@ -163,6 +159,33 @@ def weights_over_time(ax: Axes, run: xr.Dataset, count: int) -> None:
     ax.set(ylim=(0, 1), xlim=(0, max(int(run["checkpoint"].max()), 1)))
     style.describe(ax, "Weights during the run", "episodes", pad=20)
     style.legend_beside(ax, handles=areas[::-1], labels=labels[::-1], title="model")
+
+
+def _split(ax: Axes, told: xr.DataArray, regret: xr.DataArray, gap: xr.DataArray) -> None:
+    lines = {
+        "regret": (regret, style.RED),
+        "Bellman error": (regret + gap, style.BLUE),
+        "V_M - V*": (gap, style.GREEN),
+    }
+    for label, (y, colour) in lines.items():
+        ax.plot(told, y, ".-", ms=4, lw=1.3, color=colour, label=label)
+    style.episode_axis(ax, int(told.max()))
+    style.describe(ax, "Regret = Bellman error - (V_M - V*)", "episodes")
+    style.wide_y(ax, _final(*(y for y, _ in lines.values())))
+    style.legend_on_top(ax)
+    ax.axhline(0, color=style.GREY, lw=0.6)
+
+
+def _stretches(run: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray, xr.DataArray]:
+    """Return the means of `episode`, of regret and of V_M - V*, over stretches that double."""
+    if run["regret"].ndim > 1:
+        raise ValueError("This plot shows one run. Choose it with .sel().")
+    series = run["episode"], run["regret"], run["model_value"] - run["optimal_value"]
+    stretch = np.unique(np.frexp(run["episode"].values)[1], return_inverse=True)[1]
+    told, regret, gap = (
+        xr.DataArray(np.bincount(stretch, x) / np.bincount(stretch)) for x in series
+    )
+    return told, regret, gap
 
 
 def _final(*series: xr.DataArray) -> float:

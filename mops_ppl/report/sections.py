@@ -58,7 +58,7 @@ def _value(result: xr.DataTree) -> str:
             "for exploring. For an estimate, read the row without it."
         )
     if approximation := result.attrs["approximation"]:
-        text += f" It is approximate: {approximation.rstrip('.')}."
+        text += f" Approximation: {approximation.rstrip('.')}."
     caption = "A model's value is what its best policy would earn if the model were true."
     if reading.checkpoints(result) is not None:
         caption += " Episode 0 is the prior."
@@ -81,7 +81,7 @@ def _concentration(result: xr.DataTree) -> str:
 
 
 def _lemma_1(result: xr.DataTree) -> str:
-    if (run := reading.checkpoints(result)) is None or "bellman_error" not in run:
+    if (run := reading.episodes(result)) is None or not has_regret(run):
         return ""
     caption = (
         "Bellman error is what a drawn model wrongly expects along its own policy, and playing "
@@ -111,8 +111,8 @@ def _uncertainty(result: xr.DataTree) -> str:
 
 def _terms(result: xr.DataTree) -> str:
     caption = (
-        "Each dot is a draw, and the most extreme 2% of values are left out. A term that rises with "
-        "value pulls the posterior towards higher values."
+        "Each dot is a draw, and the most extreme 2% of values are left out. A term that rises "
+        "with value pulls the posterior towards higher values."
     )
     if "models" in result.children:
         caption = (
