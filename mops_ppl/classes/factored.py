@@ -28,9 +28,10 @@ from mops_ppl.history.scopes import Scopes
 from mops_ppl.planning import elimination, factored
 from mops_ppl.planning.kernel_op import differentiable
 from mops_ppl.planning.plan import Plan, TablePlan
-from mops_ppl.spaces import Labels, as_labels, positive_integer
+from mops_ppl.spaces import MAX_LABELS, Labels, as_labels, positive_integer
 
 END = "end"
+MAX_FACTORS = int(math.log2(MAX_LABELS))
 Parents = Sequence[Sequence[int | str]]
 
 
@@ -280,7 +281,11 @@ def _read_factors(factors: Iterable[int] | Mapping[str, int]) -> dict[str, int]:
         raise ValueError(f"factors must list the number of values of each factor, not {factors!r}.")
     if not isinstance(factors, Mapping):
         factors = {f"x{place}": n for place, n in enumerate(factors)}
-    positive_integer(len(factors), "The number of factors")
+    if positive_integer(len(factors), "The number of factors") > MAX_FACTORS:
+        raise ValueError(
+            f"There are {len(factors):,} factors, and the limit is {MAX_FACTORS}, since exact "
+            "planning holds a value for every state."
+        )
     for name, n in factors.items():
         if not (isinstance(name, str) and name.isidentifier()) or name == END:
             raise ValueError(f"A factor's name must be an identifier other than {END!r}: {name!r}.")

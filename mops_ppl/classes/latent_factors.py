@@ -174,11 +174,11 @@ class LatentFactorClass(LinearClass):
         return self.candidate_table(parameters), parameters["mu"], parameters["reward_weights"]
 
     def _solve(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        arrays = (np.require(x, float, "CW") for x in self._factors(parameters))
+        arrays = (np.require(x, float, ["C", "W"]) for x in self._factors(parameters))
         return factor_induction(*arrays, self.horizon)
 
 
-def action_box(bounds: tuple[ArrayLike, ArrayLike] | np.ndarray) -> Box:
+def action_box(bounds: Any) -> Box:
     """Turn ``(low, high)``, two numbers or two vectors, into a bounded box."""
     sides = finite_array(bounds, "action_bounds")
     if sides.ndim not in (1, 2) or len(sides) != 2 or not (sides[0] < sides[1]).all():

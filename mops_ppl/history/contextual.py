@@ -48,7 +48,7 @@ class ContextCounts:
         x, kept = self._features(episodes.context), episodes.kept()
         context = self._contexts.find([row.tobytes() for row in x])
         self._contexts.rows[context, :-1] = x
-        np.add.at(self._contexts.rows, (context, -1), 1)
+        np.add.at(self._contexts.rows[:, -1], context, 1)
         pair, column = pairs_and_columns(kept, self._shape)
         context, x = context[kept.episode], x[kept.episode]
         cell = self._cells.find((context * len(self.outcomes) + pair).tolist())

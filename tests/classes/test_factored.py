@@ -143,6 +143,7 @@ def test_results_carry_the_names_of_factors_and_actions():
     ("changes", "message"),
     [
         ({"factors": 3}, "must list the number of values"),
+        ({"factors": [2] * 2000}, "2,000 factors, and the limit is 20"),
         ({"factors": [2, 1]}, "2 or more values"),
         ({"factors": {"a b": 2, "c": 2}}, "must be an identifier"),
         ({"parents": [[0]]}, "one list per factor"),

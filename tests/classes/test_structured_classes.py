@@ -117,7 +117,7 @@ def test_the_gallery_models_learn(file, episodes):
         lambda: mops.LinearMDP(cases.bump, 5, n_states=9, action_bounds=(0, 1), n_candidates=10**9),
         lambda: mops.LowRank(10**5, 1000, 5, rank=50),
         lambda: mops.LowRank(5, None, 5, rank=2, action_bounds=(np.zeros(30), np.ones(30))),
-        lambda: mops.Factored([2] * 60, 2, 5, [[k] for k in range(60)]),
+        lambda: mops.Factored([100] * 9, 2, 5, [[k] for k in range(9)]),
         lambda: mops.Factored([2] * 16, 2, 5, [range(16)] * 16),
         lambda: mops.Factored([2] * 16, 2, 5, [[]] * 16, reward_parents=[range(16)]),
         lambda: mops.Contextual(10**4, 10, 5, 20),

@@ -11,13 +11,14 @@ from typing import Any, cast
 
 import numpy as np
 
+from mops_ppl.classes.base import MAX_ENTRIES
 from mops_ppl.classes.latent_factors import LatentFactorClass
 from mops_ppl.classes.linear_base import squared_error
 from mops_ppl.classes.linear_mixture import LinearMixture
 from mops_ppl.history import Episodes
 from mops_ppl.planning.plan import Plan
 from mops_ppl.posterior import Posterior, Target
-from mops_ppl.samplers.base import Draw, State
+from mops_ppl.samplers.base import Declined, Draw, State
 from mops_ppl.samplers.conjugate import linear_prior, plain_priors
 from mops_ppl.samplers.conjugate.ladder import FRESH, Move
 from mops_ppl.samplers.conjugate.lines import Forms, explore
@@ -41,6 +42,12 @@ class LinearFamily:
             for name in model_class.dims
             if name != "reward_weights"
         }
+        # `explore` holds three square matrices over the entries that move together.
+        shapes = model_class.shapes
+        site = model_class.n_features * shapes["phi"][-1] if "phi" in shapes else 0
+        size = max(site, *(2 * shape[0] for name, shape in shapes.items() if name != "phi"))
+        if 3 * size**2 > MAX_ENTRIES:
+            raise Declined(f"moving {size:,} entries together would not fit in memory")
         self.weights = self.precision = None
         if "reward_weights" in model_class.dims:
             self.weights = linear_prior.weight_prior(model_class, user)

@@ -112,6 +112,12 @@ def test_other_priors_go_to_nuts(write, reason):
     assert reason in sampler.reason
 
 
+def test_a_rank_too_large_for_slice_moves_goes_to_nuts():
+    sampler = mops.MOPS(mops.LowRank(2, 2, 3, rank=20_000)).sampler
+    assert sampler.name == "nuts"
+    assert "would not fit in memory" in sampler.reason
+
+
 def test_a_priors_deterministics_are_reported():
     with pm.Model() as prior:
         pm.Deterministic("first", pm.Dirichlet("theta", np.ones(3))[0])
