@@ -18,7 +18,7 @@ import pandas as pd
 from mops_ppl import read_log
 
 SIZES = (10_000, 100_000, 1_000_000)
-HORIZON, STATES, ACTIONS = 20, 50, 4
+HORIZON, STATES, ACTIONS, SUCCESSORS = 20, 50, 4, 5
 
 
 def make_log(rows: int) -> pd.DataFrame:
@@ -26,13 +26,15 @@ def make_log(rows: int) -> pd.DataFrame:
     rng = np.random.default_rng(0)
     states = np.array([f"state {k}" for k in range(STATES)])
     episode, step = np.divmod(np.arange(rows), HORIZON)
+    state, action, branch = rng.integers([STATES, ACTIONS, SUCCESSORS], size=(rows, 3)).T
+    successors = rng.integers(STATES, size=(STATES, ACTIONS, SUCCESSORS))
     columns = {
         "episode": episode,
         "step": step,
-        "state": rng.choice(states, rows),
-        "action": rng.choice([f"action {k}" for k in range(ACTIONS)], rows),
-        "reward": rng.random(rows),
-        "next_state": rng.choice(states, rows),
+        "state": states[state],
+        "action": np.array([f"action {k}" for k in range(ACTIONS)])[action],
+        "reward": (rng.random((STATES, ACTIONS))[state, action] + rng.random(rows)) / 2,
+        "next_state": states[successors[state, action, branch]],
         "terminated": step == HORIZON - 1,
     }
     return pd.DataFrame(columns).sample(frac=1, random_state=0)

@@ -46,8 +46,12 @@ def bare_server(listener, path):
     uvicorn.Server(config).run([listener])
 
 
-def measure(ours, bare):
-    """Return each way's rates per second, block by block. Playing the episodes is not timed."""
+def measure(ours, bare, pids):
+    """Return each way's seconds a round, block by block, on the clock and of CPU.
+
+    CPU time is the client's and the servers', and hardly depends on other load. Playing the
+    episodes is not timed.
+    """
     ours("/studies", {"name": "river", "model_class": RIVER, "settings": {"seed": 0}})
     env, ids, ask = river_env(0), itertools.count(), {"context": 0}
     policy = ours("/studies/river/ask", ask)
@@ -68,16 +72,33 @@ def measure(ours, bare):
         "rounds as tell, then ask": two_requests,
         "rounds as one request": one_request,
     }
-    rates = {name: [] for name in ways}
+    seconds = {clock: {name: [] for name in ways} for clock in ("wall", "CPU")}
     for _, (name, way) in itertools.product(range(1 + BLOCKS), ways.items()):
-        spent = 0.0
+        wall, cpu = 0.0, -sum(map(cpu_seconds, pids))
         for _ in range(BLOCK):
             batch = {"id": str(next(ids)), "transitions": play(env, policy["actions"])}
-            start = time.perf_counter()
+            start, used = time.perf_counter(), time.process_time()
             policy = way(batch)
-            spent += time.perf_counter() - start
-        rates[name].append(BLOCK / spent)
-    return {name: values[1:] for name, values in rates.items()}  # the first block warms up
+            wall += time.perf_counter() - start
+            cpu += time.process_time() - used
+        seconds["wall"][name].append(wall / BLOCK)
+        seconds["CPU"][name].append((cpu + sum(map(cpu_seconds, pids))) / BLOCK)
+    return seconds
+
+
+def cpu_seconds(pid):
+    """Return the CPU time of a process's main thread, to the nanosecond. Linux only."""
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
+def restart(server):
+    """Return the episodes of the study, and the CPU seconds that a new server takes to load it."""
+    server.kill()
+    client = Client(server.start())
+    client("/studies")
+    before = cpu_seconds(server.process.pid)
+    episodes = client("/studies/river")["episodes"]
+    return episodes, cpu_seconds(server.process.pid) - before
 
 
 def main():
@@ -94,16 +115,19 @@ def main():
             process.start()
             try:
                 bare = Client(SimpleNamespace(port=listener.getsockname()[1]))
-                rates = measure(Client(server), bare)
+                seconds = measure(Client(server), bare, [server.process.pid, process.pid])
             finally:
                 process.kill()
-    print(f"{'median of ' + str(BLOCKS) + ' blocks':28} per second  share of bare (quartiles)")
-    for name, values in rates.items():
-        shares = [x / y for x, y in zip(values, rates["bare handler, requests"], strict=True)]
-        low, middle, high = statistics.quantiles(shares)
-        print(
-            f"{name:28} {statistics.median(values):10.0f}  {middle:.2f} ({low:.2f} to {high:.2f})"
-        )
+            print("Loading {:,} episodes after a restart: {:.2f} CPU s".format(*restart(server)))
+    for clock, ways in seconds.items():
+        print(f"\n{f'Median of {BLOCKS} blocks':28} per {clock:>4} s  share of bare (quartiles)")
+        bare = ways["bare handler, requests"][1:]  # the first block warms up
+        for name, (_, *times) in ways.items():
+            low, middle, high = statistics.quantiles(
+                y / x for x, y in zip(times, bare, strict=True)
+            )
+            rate = 1 / statistics.median(times)
+            print(f"{name:28} {rate:10.0f}  {middle:.2f} ({low:.2f} to {high:.2f})")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,9 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from mops_ppl.cli.output import print_paths
+from mops_ppl.cli.startup import importing
+
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
     """Describe the command."""
@@ -38,9 +41,10 @@ def execute(arguments: argparse.Namespace) -> int:
     """Run the sweep. The status is 1 if any cell failed."""
     settings = _read_settings(arguments.set)
 
-    from mops_ppl import sweeps
+    with importing():
+        from mops_ppl.sweeps import compare, sweep, write_outputs
 
-    result = sweeps.sweep(
+    result = sweep(
         arguments.target,
         arguments.episodes,
         seeds=arguments.seeds,
@@ -52,14 +56,14 @@ def execute(arguments: argparse.Namespace) -> int:
         address=arguments.address,
         progressbar=sys.stderr.isatty(),
     )
-    paths, table = sweeps.write_outputs(result, arguments.out), sweeps.compare(result)
+    paths, table = write_outputs(result, arguments.out), compare(result)
     print(
         f"Total {table.attrs['variable']} in {arguments.episodes:,} episodes: the mean over seeds "
         "and the paired difference from the first row, with 90% intervals."
     )
     print(table.to_string(float_format="{:.4g}".format))
     print(f"{result.attrs['reused']} of {result['failed'].size} cells were already finished.")
-    print("Wrote", ", ".join(map(str, paths)))
+    print_paths(paths)
     return 130 if result.attrs["interrupted"] else int(result["failed"].any())
 
 

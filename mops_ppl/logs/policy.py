@@ -1,5 +1,6 @@
 """The policy to use after learning, as a table."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -45,12 +46,7 @@ def policy_table(agent: MOPS) -> pd.DataFrame:
     states, actions, contexts = model_class.states, model_class.actions, model_class.contexts
     # Where the context is the start state, one table of actions serves them all.
     codes = [0] if contexts is states else range(contexts.n)
-    policies = [agent.greedy_policy(contexts.decode(code), draws=DRAWS) for code in codes]
-    chosen = np.array([_actions(policy.plan, model_class) for policy in policies])
-    votes = np.zeros(chosen.shape)
-    target = agent.posterior.target._replace(weight=0.0)
-    for draw in agent.sampler.sample(target, DRAWS, 1, agent.stream("agreement")):
-        votes += chosen == [_actions(draw.plan(code), model_class) for code in codes]
+    chosen, agreement = map(np.array, zip(*(_vote(agent, code) for code in codes), strict=True))
 
     context, step, state = np.indices(chosen.shape).reshape(3, -1)
     action, seen = chosen.ravel(), agent.posterior.history.since(0).kept()
@@ -62,9 +58,27 @@ def policy_table(agent: MOPS) -> pd.DataFrame:
             "state": states.coordinate[state],
             "action": actions.coordinate[action],
             "times_tried": tried.reindex(state * actions.n + action, fill_value=0).to_numpy(),
-            "agreement": votes.ravel() / DRAWS,
+            "agreement": agreement.ravel(),
         }
     )
+
+
+def _vote(agent: MOPS, context: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the greedy actions and the share of draws that take them, from one sample."""
+    model_class: Any = agent.model_class
+    shape = model_class.horizon, model_class.states.n
+    votes = np.zeros((*shape, model_class.actions.n), np.min_scalar_type(DRAWS))
+    step, state = np.indices(shape, sparse=True)
+
+    def models() -> Iterator[dict[str, Any]]:
+        # These are the draws of `greedy_policy`, so the two agree.
+        target = agent.posterior.target._replace(weight=0.0)
+        for draw in agent.sampler.sample(target, DRAWS, 1, agent.stream("greedy")):
+            votes[step, state, _actions(draw.plan(context), model_class)] += 1
+            yield draw.variables()
+
+    chosen = _actions(model_class.plan_average(models(), context), model_class)
+    return chosen, votes[step, state, chosen] / DRAWS
 
 
 def _actions(plan: Plan, model_class: Any) -> np.ndarray:

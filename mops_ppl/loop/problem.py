@@ -73,7 +73,7 @@ def read_model_file(path: str, required: Iterable[str] = ("env", "model_class"))
         if not isinstance(names.get(name), _KINDS[name]):
             raise ValueError(f"{path} must define `{name}`, a {_KINDS[name].__name__}.")
     models = [name for name, value in names.items() if isinstance(value, pm.Model)]
-    if models and "prior" not in names:
+    if models and names.keys().isdisjoint(["prior", "priors"]):
         raise ValueError(
             f"{path} defines the PyMC model `{models[0]}`, but no `prior`. Rename it, or write "
             "`prior = None` for the default prior."

@@ -2,7 +2,6 @@
 
 import inspect
 import itertools
-import sqlite3
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
@@ -11,19 +10,18 @@ from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
 from fastapi import Depends, FastAPI, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, StreamingResponse
-from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from pydantic import WithJsonSchema
 from pydantic_core import from_json
-from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
 
 from mops_ppl.service import analyses, limits, schemas
 from mops_ppl.service.analyst import Analyst
-from mops_ppl.service.guard import Guard, check_body_size, refuse, respond
-from mops_ppl.service.limits import Refusal
+from mops_ppl.service.guard import Guard
+from mops_ppl.service.messages import EXPLAINED, StrictRoute, explain, respond
 from mops_ppl.service.replica import Model
+from mops_ppl.service.shortcut import Endpoint, Shortcut
 from mops_ppl.service.store import Store
 from mops_ppl.service.studies import Studies
 from mops_ppl.storage import builtin_classes
@@ -41,7 +39,7 @@ _REFUSED: dict[int | str, dict[str, Any]] = {
 Name = Annotated[str, WithJsonSchema({"type": "string", "examples": ["river"]})]
 
 
-def create_app(store: Store, models: dict[str, Model], token: str | None) -> FastAPI:
+def create_app(store: Store, models: dict[str, Model], token: str | None) -> ASGIApp:
     """Return the application. It must run on the thread that opened the store."""
     studies, analyst = Studies(store, models), Analyst(store.path, models)
 
@@ -63,18 +61,16 @@ def create_app(store: Store, models: dict[str, Model], token: str | None) -> Fas
         redirect_slashes=False,
         lifespan=lifespan,
     )
-    app.router.route_class = _Route
-    app.add_middleware(Guard, token=token)
-    for kind in (Refusal, RequestValidationError, ValueError, TypeError, sqlite3.OperationalError):
-        app.add_exception_handler(kind, _explain)
-    # Routes are tried in order, so the busiest come first.
-    _add_rounds(app, studies)
+    app.router.route_class = StrictRoute
+    for kind in EXPLAINED:
+        app.add_exception_handler(kind, explain)
+    busiest = _add_rounds(app, studies)
     _add_studies(app, studies)
     _add_analyses(app, studies, analyst)
-    return app
+    return Guard(Shortcut(app, busiest), token)
 
 
-def _add_rounds(app: FastAPI, studies: Studies) -> None:
+def _add_rounds(app: FastAPI, studies: Studies) -> list[Endpoint]:
     @app.post("/studies/{name}/ask", response_model=schemas.PolicyInfo, tags=["rounds"])
     async def ask(name: Name, body: schemas.Ask) -> Response:
         """Draw a model, and return the policy for one episode."""
@@ -93,6 +89,8 @@ def _add_rounds(app: FastAPI, studies: Studies) -> None:
     async def act(name: Name, policy: str, body: schemas.Step) -> Response:
         """Return one action of a policy. This serves continuous states, which have no table."""
         return respond({"action": studies[name].policy(policy)(body.step, body.state)})
+
+    return [ask, tell]
 
 
 def _add_studies(app: FastAPI, studies: Studies) -> None:
@@ -184,48 +182,6 @@ def _add_analyses(app: FastAPI, studies: Studies, analyst: Analyst) -> None:
         """Return the report, as one HTML page."""
         page = await analyse(analyses.page, name, request, **dict(options))
         return HTMLResponse(page, headers={"Content-Security-Policy": _PAGE_POLICY})
-
-
-class _Request(Request):
-    """A request whose body is of limited size, and is strict JSON of limited depth."""
-
-    _content: bytes
-
-    async def body(self) -> bytes:
-        content = bytearray()
-        async for chunk in self.stream():
-            content += chunk
-            try:
-                check_body_size(len(content))
-            except Refusal as refusal:  # FastAPI lets no other exception out of its parser
-                raise HTTPException(refusal.status, refusal.detail) from None
-        self._content = bytes(content)
-        return self._content
-
-    async def json(self) -> Any:
-        try:
-            return from_json(self._content, allow_inf_nan=False)
-        except ValueError as error:
-            raise HTTPException(422, f"The body is not JSON: {error}.") from None
-
-
-class _Route(APIRoute):
-    def get_route_handler(self) -> Any:
-        handler = super().get_route_handler()
-
-        async def handle(request: Request) -> Response:
-            return await handler(_Request(request.scope, request.receive))
-
-        return handle
-
-
-async def _explain(_: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
-        faults = [f"{'.'.join(map(str, x['loc']))}: {x['msg']}" for x in error.errors()[:5]]
-        return refuse(Refusal(422, "; ".join(faults)))
-    if isinstance(error, sqlite3.OperationalError):
-        return refuse(Refusal(503, f"The database failed: {error}. Send the request again."))
-    return refuse(error if isinstance(error, Refusal) else Refusal(422, str(error)))
 
 
 async def _disconnection(request: Request) -> None:

@@ -2,16 +2,13 @@
 
 import ipaddress
 import secrets
-from collections.abc import Mapping
-from typing import Any
+from functools import lru_cache
 from urllib.parse import urlsplit
 
-from pydantic_core import to_json
-from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from mops_ppl.service import limits
 from mops_ppl.service.limits import Refusal
+from mops_ppl.service.messages import check_body_size, refuse
 
 MIN_TOKEN = 16
 # These describe the interface and hold no data. A browser cannot open them with a token.
@@ -37,19 +34,6 @@ def check_address(host: str, token: str | None) -> None:
         raise ValueError(f"The token needs {MIN_TOKEN} or more ASCII characters, without spaces.")
 
 
-def respond(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """Return JSON. Arrays become lists, and numbers that are not finite become null."""
-    body = to_json(content, inf_nan_mode="null", fallback=_plain)
-    return Response(body, status, headers, "application/json")
-
-
-def refuse(refusal: Refusal) -> Response:
-    """Return a `Problem`."""
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}}
-    # A message may quote a value of any size.
-    return respond({"detail": refusal.detail[:2000]}, refusal.status, headers.get(refusal.status))
-
-
 class Guard:
     """ASGI middleware that refuses other origins, requests without the token, and large bodies."""
 
@@ -68,7 +52,7 @@ class Guard:
         host = headers.get(b"host", b"")
         if self._token is None:
             # A page that has pointed its own name at this machine still sends that name.
-            if not is_loopback(_hostname(host)):
+            if not _names_loopback(host):
                 raise Refusal(403, "Without a token, use the host 127.0.0.1, [::1] or localhost.")
         elif path not in PUBLIC:
             scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
@@ -86,18 +70,9 @@ class Guard:
         check_body_size(int(headers.get(b"content-length", 0)))
 
 
-def check_body_size(size: int) -> None:
-    """Refuse a body that is announced as too large, or has grown so."""
-    advice = "Tell fewer episodes at a time, or put a large class in a model file."
-    limits.check(size, limits.BODY_BYTES, "The request's size in bytes", advice)
-
-
-def _hostname(header: bytes) -> str | None:
+@lru_cache(maxsize=16)
+def _names_loopback(header: bytes) -> bool:
     try:
-        return urlsplit(f"//{header.decode()}").hostname
+        return is_loopback(urlsplit(f"//{header.decode()}").hostname)
     except ValueError:
-        return None
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+        return False

@@ -67,6 +67,7 @@ class Server:
     def kill(self):
         self.process.kill()
         self.process.join()
+        self.port = None  # another program may take it
 
     __enter__ = start
 
@@ -84,10 +85,10 @@ class Client:
 
     def request(self, method, path, body=None, headers=None):
         """Return the status and the body, decoded if it is JSON."""
-        if self._connection is None or self._connection.port != self.server.port:
-            self._connection = http.client.HTTPConnection(
-                "127.0.0.1", self.server.port, timeout=300
-            )
+        if (port := self.server.port) is None:
+            raise ConnectionError from ConnectionRefusedError()
+        if self._connection is None or self._connection.port != port:
+            self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=300)
         content = json.dumps(body).encode() if isinstance(body, dict) else body
         headers = {"Content-Type": "application/json"} | (headers or {})
         try:

@@ -235,13 +235,18 @@ def test_a_large_body_is_refused_before_it_is_sent(client, study):
     assert Client(client.server).request("POST", f"{study}/tell", None, headers)[0] == 413
 
 
-def test_a_large_body_of_unstated_length_is_refused(client, study):
+@pytest.mark.parametrize("path", ["/studies", "/studies/study/tell"])
+def test_a_large_body_of_unstated_length_is_refused(client, study, path):
     chunks = [b" " * 2**20] * (limits.BODY_BYTES // 2**20 + 1)
-    assert Client(client.server).request("POST", f"{study}/tell", iter(chunks))[0] == 413
+    assert Client(client.server).request("POST", path, iter(chunks))[0] == 413
 
 
-def test_deep_nesting_is_refused(client, study):
-    assert client.request("POST", f"{study}/ask", b"[" * 100_000)[0] == 422
+@pytest.mark.parametrize("path", ["/studies", "/studies/study/ask"])
+@pytest.mark.parametrize("body", [b"[" * 100_000, b"", b"[]", b"\xff"], ids=len)
+def test_a_body_that_is_no_json_object_is_refused(client, study, path, body):
+    status, problem = client.request("POST", path, body)
+    assert status == 422
+    assert "body" in problem["detail"]
 
 
 def test_old_policies_are_dropped(client, study):
@@ -296,6 +301,13 @@ def test_a_token_guards_everything_but_the_documentation(tmp_path):
 def analysis_process(server):
     children = psutil.Process(server.process.pid).children()
     return next((child for child in children if "popen_loky" in " ".join(child.cmdline())), None)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def begin(server, path):
@@ -369,7 +381,7 @@ def test_restarts(tmp_path):
         worker = wait_for(lambda: analysis_process(server))
         server.kill()
         connection.close()
-        wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+        wait_for(lambda: has_ended(worker))
     for _ in range(2):
         with server:
             assert client("/studies/flat") == made  # with the seed that was drawn

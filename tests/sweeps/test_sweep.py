@@ -19,6 +19,7 @@ import xarray as xr
 import mops_ppl as mops
 from mops_ppl.cli import main
 from mops_ppl.sweeps import cells, executors
+from tests.service.harness import wait_for
 
 RIVER = "mops_ppl/RiverSwim-v0"
 ARGUMENTS = {"seeds": [3, 1], "settings": {"optimism": [0, 0.05]}, "progressbar": False}
@@ -223,14 +224,6 @@ def test_a_missing_extra_is_named(monkeypatch):
         mops.sweep(RIVER, 2, address="tcp://127.0.0.1:8786", progressbar=False)
 
 
-def wait_for(condition, seconds=180):
-    for _ in range(seconds * 20):
-        if found := condition():
-            return found
-        time.sleep(0.05)
-    raise TimeoutError
-
-
 @pytest.fixture
 def cluster(tmp_path):
     """A scheduler and two workers, as separate processes on loopback."""
@@ -291,7 +284,7 @@ def test_dask_gives_the_same_numbers_after_losing_a_worker(cluster, tmp_path, ra
     (folder := tmp_path / "second").mkdir()
     killer = threading.Thread(target=kill_in_mid_cell, args=(folder, lambda pid: scheduler))
     killer.start()
-    patience = dask.config.set({"distributed.comm.timeouts.connect": "3s"})
+    patience = dask.config.set({"distributed.comm.timeouts.connect": "10s"})
     with patience, pytest.warns(UserWarning, match="cells failed"):
         result = mops.sweep(stalling(folder, 6), 20, address=address, **arguments)
     killer.join()
