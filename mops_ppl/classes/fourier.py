@@ -7,6 +7,10 @@ from numpy.typing import ArrayLike
 
 from mops_ppl.classes.gaussian import positive_vector
 
+# The prior sd of what each input adds to a coordinate in one step, in half-widths of its bounds.
+# The planner also reads the model where no data falls, and a wider prior makes it wild there.
+STEP = 0.2
+
 
 class FourierFeatures:
     """A constant, the state and action themselves, and random Fourier features of them.
@@ -51,9 +55,9 @@ class FourierFeatures:
         return np.array([*states, *actions, "constant", *waves])
 
     def prior(self, n_states: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mean and sd of W: the state stays, give or take half its range."""
+        """Return the mean and sd of W: the state stays, give or take a small step."""
         scale = np.append(self._half, np.ones(1 + len(self._phases)))
-        sd = self._half[:n_states, None] / scale
+        sd = STEP * self._half[:n_states, None] / scale
         mean = np.eye(*sd.shape)
         mean[:, len(self._half)] = self._centre[:n_states]
         return mean, sd

@@ -51,11 +51,12 @@ class LQR(GaussianClass):
         noise: ArrayLike | None = None,
         return_range: tuple[float, float] | None = None,
     ) -> None:
-        self.Q, self.R = cost_matrices(Q, R)
-        n_states, n_actions = len(self.Q), len(self.R)
+        # Sizes come first, since checking a large matrix for definiteness takes minutes.
+        n_states, n_actions = _side(Q), _side(R)
         horizon = positive_integer(horizon, "horizon")
         check_size((horizon + 1) * n_states * (n_states + n_actions), "The Riccati solution")
         check_size((2 * n_states + n_actions) ** 2, "The regression's statistics")
+        self.Q, self.R = cost_matrices(Q, R)
         scale = positive_vector(state_scale, n_states, "state_scale")
         cost = float(np.diag(self.Q) @ scale**2)
         super().__init__(
@@ -129,8 +130,11 @@ def cost_matrices(Q: ArrayLike, R: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     return _cost_matrix(Q, "Q", definite=False), _cost_matrix(R, "R", definite=True)
 
 
+def _side(matrix: Any) -> int:
+    return len(matrix) if isinstance(matrix, list | tuple) or np.ndim(matrix) else 1
+
+
 def _cost_matrix(values: ArrayLike, name: str, definite: bool) -> np.ndarray:
-    check_size(np.size(values) if isinstance(values, np.ndarray) else 0, name)
     matrix = np.atleast_2d(finite_array(values, name))
     if matrix.shape != (len(matrix),) * 2:
         raise ValueError(

@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pymc as pm
@@ -6,6 +9,7 @@ from scipy import special, stats
 
 import mops_ppl as mops
 from mops_ppl.testing import check_model_class
+from mops_ppl.testing.trial import Trial
 
 SCALAR = mops.LQR(1, 1, 2, state_scale=1)
 A, B, NOISE = np.array([[0.5, 1.0, 1.5], [1.0, 0.2, 0.7], [0.5, 0.8, 0.4]])
@@ -82,6 +86,23 @@ def test_a_grid_of_systems_finds_the_true_one_and_survives_saving(tmp_path):
     agent.save(tmp_path / "agent.nc")
     loaded = mops.load(tmp_path / "agent.nc")
     np.testing.assert_array_equal(loaded.probabilities(), agent.probabilities())
+
+
+@pytest.mark.parametrize(
+    "file", ["linear_mixture", "linear_mdp_continuous", "low_rank", "sysadmin", "clinic"]
+)
+def test_candidates_may_be_of_any_class(file):
+    names = runpy.run_path(str(Path(__file__).parents[2] / "models" / f"{file}.py"))
+    inner = names["model_class"]
+    models = Trial(inner, None, None, 0.0, None, None, 0).models
+    agent = mops.MOPS(mops.Finite.of(inner, models), eta=0.01, eta_prime=0.01, optimism=0.1, seed=0)
+    mops.run(agent, names["env"], 2, progressbar=False, record=False)
+    told, scores = agent.posterior.history.since(0), []
+    for model in models:
+        rewards, log_p = inner.predict(model, told)
+        value = sum(inner.plan(model, context).value for context in told.context)
+        scores.append(0.01 * np.sum(log_p - (rewards - told.reward) ** 2) + 0.1 * value)
+    np.testing.assert_allclose(agent.probabilities(), special.softmax(scores))
 
 
 def test_an_approximate_planner_stays_declared():

@@ -5,7 +5,7 @@ import pytest
 import mops_ppl as mops
 from benchmarks.control_classes import pendulum_reward, returns, true_pendulum
 from mops_ppl.classes.fourier import FourierFeatures
-from mops_ppl.testing import check_model_class
+from mops_ppl.testing import CHECKS, check_model_class
 
 
 def reward(states, actions):
@@ -28,19 +28,24 @@ def test_it_keeps_the_contract():
 
 @pytest.mark.parametrize("size", [2, 5])
 def test_random_features_keep_the_contract(size):
-    # A draw of their prior leaves the bounds, where the planner does not look.
-    checks = ["shapes", "normalisation", "terms", "gradient", "recovery"]
-    assert list(check_model_class(small(size), checks=checks)) == checks
+    assert list(check_model_class(small(size))) == list(CHECKS)
 
 
 def test_it_swings_up_the_pendulum_within_ten_episodes():
     env = gym.make("Pendulum-v1")
     agent = mops.MOPS(mops.KNR.from_env(env, pendulum_reward), seed=0)
     assert agent.sampler.name == "conjugate"
-    played = mops.run(agent, env, 9, progressbar=False).episode_return.values
+    played = mops.run(agent, env, 9, progressbar=False, record=False).episode_return.values
     informed = returns(lambda state: true_pendulum(), range(12)).mean()
     assert informed > -200 and played[0] < -700
     assert returns(agent.ask, range(12)).mean() > 1.15 * informed
+
+
+def test_data_overcomes_the_prior_where_a_step_is_large():
+    env = gym.make("mops_ppl/LinearQuadratic-v0", A=-0.9, B=2, max_episode_steps=20)
+    agent = mops.MOPS(small(horizon=20, features=30), seed=0)
+    played = mops.run(agent, env, 12, progressbar=False, record=False).episode_return.values
+    assert played[0] < -30 and played[-6:].mean() > -3
 
 
 def test_results_say_that_planning_is_approximate():

@@ -75,6 +75,7 @@ def test_a_saved_agent_continues_as_if_it_had_not_stopped(tmp_path):
     ("change", "message"),
     [
         ({"Q": [1, 2]}, "np.diag"),
+        ({"Q": [[1, 0], [1]]}, "rectangular"),
         ({"Q": [[1, 1], [0, 1]]}, "symmetric"),
         ({"Q": -np.eye(2)}, "It is a cost"),
         ({"Q": np.zeros((2, 2))}, "not zero"),
@@ -84,6 +85,7 @@ def test_a_saved_agent_continues_as_if_it_had_not_stopped(tmp_path):
         ({"state_scale": [1, 1, 1]}, "or 2 of them"),
         ({"horizon": 10**9}, "Riccati solution would hold 6,000,000,006 .* limit is"),
         ({"Q": np.broadcast_to(1.0, (10**5, 10**5))}, "limit is"),
+        ({"Q": np.broadcast_to(1.0, (9000, 9000)), "horizon": 1}, "statistics would hold"),
     ],
 )
 def test_bad_arguments_are_refused(change, message):

@@ -81,6 +81,11 @@ def test_the_gradient_matches_finite_differences(options, seed):
         assert np.sum(dW * u) + dnoise @ v == pytest.approx((up - down) / 2, rel=1e-4)
 
 
+def test_the_peak_of_the_reward_is_found_between_the_nodes():
+    planner = regulator(8, 1, 2).planner
+    assert planner.rewards.max() < -1 and planner.reward_range[1] == pytest.approx(0, abs=1e-4)
+
+
 @pytest.mark.parametrize("planner", ["grid", "quadratic"])
 def test_wild_dynamics_keep_a_bounded_value_and_allowed_actions(planner):
     model_class = regulator(2, 1, 100, noise=50, planner=planner)

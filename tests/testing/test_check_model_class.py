@@ -47,7 +47,7 @@ def test_models_come_from_the_users_prior():
     model_class = mops.Tabular(3, 2, 3)
     with pm.Model(coords=model_class.coords) as prior:
         pm.Uniform("P", 0.4, 0.6, dims=model_class.dims["P"])
-    with pytest.raises((AssertionError, ValueError), match="sums? to"):
+    with pytest.raises((AssertionError, ValueError), match=r"sums? to"):
         check_model_class(model_class, prior)
 
 
