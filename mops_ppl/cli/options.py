@@ -34,7 +34,7 @@ def add_settings(parser: argparse.ArgumentParser) -> Any:
     add("--eta-prime", type=float, help="weight of the transition log-likelihood")
     add("--sampler", help="auto (the default), enumerate, conjugate or nuts")
     add = parser.add_argument_group("posterior summary").add_argument
-    add("--draws", type=count, metavar="N", help="per chain (default: 250, fewer if slow)")
+    add("--draws", type=count, metavar="N", help="per chain (default: 150, fewer if slow)")
     add("--chains", type=count, metavar="N", help="(default: 4, or 2 if slow)")
     return settings
 

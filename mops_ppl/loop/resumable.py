@@ -22,6 +22,7 @@ from mops_ppl.storage.snapshot import plain_setting
 
 # Each save writes all episodes, so a fixed pace would make a long run quadratic.
 PLAY_PER_SAVE = 20
+RECORD = 20  # draws at each checkpoint: the report plots them, and a short run affords too few
 
 
 class Request(NamedTuple):
@@ -117,7 +118,8 @@ def advance(
             next_save = began + PLAY_PER_SAVE * (time.monotonic() - began)
 
     first = agent.n_episodes
-    part = run(agent, env, episodes - first, progressbar, callback=now_and_then, every=every)
+    left = episodes - first
+    part = run(agent, env, left, progressbar, record=RECORD, callback=now_and_then, every=every)
     if first + part.sizes["episode"] != agent.n_episodes:
         raise KeyboardInterrupt  # a second Ctrl-C fell inside an update, so the last save stands
     return keep(part) if part.sizes["episode"] else earlier
