@@ -1,6 +1,6 @@
 """What recording adds to the time of `mops.run`.
 
-    python benchmarks/recording.py [CASE ...]
+    python -m benchmarks.recording [CASE ...]
 
 The time spent in the recorder and in building the Dataset is measured inside each run, and is given
 as a share of the rest. Whole runs with and without recording are timed too, as a check that nothing
@@ -14,9 +14,12 @@ from statistics import median
 from unittest.mock import patch
 
 import gymnasium as gym
+import numpy as np
 
 import mops_ppl as mops
 from mops_ppl.diagnostics.recording import Recorder
+from mops_ppl.envs.table import TableEnv
+from mops_ppl.loop.problem import load_problem
 
 
 def tabular(name, horizon, reward_range=None):
@@ -28,12 +31,26 @@ def riverswim():
     return tabular("mops_ppl/RiverSwim-v0", 20)
 
 
+def finite(size=100):
+    rng = np.random.default_rng(0)
+    P, R = rng.dirichlet(np.ones(6), (size, 6, 2)), rng.random((size, 6, 2))
+    return TableEnv.from_arrays(P[0], R[0], bernoulli=True), mops.Finite(P, R, 20), None, {}
+
+
+def lake():
+    return tabular("FrozenLake-v1", 30)
+
+
 # name: (problem, episodes, seeds)
 CASES = {
     "riverswim-1000": (riverswim, 1000, 15),
     "riverswim-10000": (riverswim, 10_000, 3),
-    "frozenlake-3000": (lambda: tabular("FrozenLake-v1", 30), 3000, 3),
-    "frozenlake-10000": (lambda: tabular("FrozenLake-v1", 30), 10_000, 1),
+    "frozenlake-1000": (lake, 1000, 5),
+    "frozenlake-10000": (lake, 10_000, 1),
+    "taxi-1000": (lambda: tabular("Taxi-v4", 50, (-10, 20)), 1000, 1),
+    "finite-10000": (finite, 10_000, 3),
+    "mixture-10000": (lambda: load_problem("models/linear_mixture.py"), 10_000, 1),
+    "lqr-10000": (lambda: load_problem("models/lqr.py"), 10_000, 1),
 }
 
 

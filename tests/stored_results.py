@@ -19,14 +19,18 @@ def _played(model_class, env, episodes, **options):
     return summarise(agent, mops.run(agent, env, episodes, progressbar=False), draws=20, chains=2)
 
 
+def _large(name, horizon, reward_range):
+    env = gym.make(name)
+    model_class = mops.Tabular.from_env(env, horizon, reward_range)
+    # With no hyperparameters to learn, chains over hundreds of states start at once.
+    with pm.Model(coords=model_class.coords) as prior:
+        pm.Dirichlet("P", np.full(model_class.shapes["P"], 1e-4), dims=model_class.dims["P"])
+    return _played(model_class, env, 10, prior=prior, eta=1, optimism=0)
+
+
 def _lake():
     env = gym.make("FrozenLake-v1")
     return _played(mops.Tabular.from_env(env, 10), env, 60)
-
-
-def _taxi():
-    env = gym.make("Taxi-v4")
-    return _played(mops.Tabular.from_env(env, 5, (-10, 20)), env, 10, optimism=0)
 
 
 def _finite():
@@ -38,11 +42,6 @@ def _finite():
 def _cart():
     model_class = mops.LQR(np.eye(2), np.eye(1), 20, state_scale=1.0)
     return _played(model_class, gym.make("mops_ppl/LinearQuadratic-v0"), 25)
-
-
-def _blackjack():
-    env = gym.make("Blackjack-v1")
-    return _played(mops.Tabular.from_env(env, 3, (-1, 1)), env, 10, optimism=0)
 
 
 def _labelled():
@@ -62,10 +61,10 @@ def _untold():
 
 KINDS = {
     "lake": _lake,
-    "taxi": _taxi,
+    "taxi": lambda: _large("Taxi-v4", 5, (-10, 20)),
     "finite": _finite,
     "cart": _cart,
-    "blackjack": _blackjack,
+    "blackjack": lambda: _large("Blackjack-v1", 3, (-1, 1)),
     "labelled": _labelled,
     "untold": _untold,
 }

@@ -41,7 +41,7 @@ def summarise(
     run : xarray.Dataset, optional
         From `mops.run`, or from `join_runs` if there were several calls.
     draws, chains : int, optional
-        By default 4 x 250 where draws are quick, and down to 2 x 50 where planning is slow.
+        By default 4 x 150 where draws are quick, and down to 2 x 50 where planning is slow.
     optimism : bool
         Whether the group `posterior` includes the optimism term.
 
@@ -188,7 +188,7 @@ def _effort(agent: MOPS) -> tuple[int, int]:
     cells = model_class.horizon * math.prod(sizes)
     if cells > 50_000 or model_class.approximation:
         return 2, 50
-    return (4, 250) if cells <= 5_000 and has_tables(model_class) else (2, 150)
+    return (4, 150) if cells <= 5_000 and has_tables(model_class) else (2, 150)
 
 
 def _check_run(run: Any, agent: MOPS) -> None:

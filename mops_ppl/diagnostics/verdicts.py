@@ -112,6 +112,9 @@ def verdict(result: xr.DataTree) -> Verdict:
         "optimism": _optimism(result, now, scale),
         "sampler": _sampler(result),
     }
+    if answers["learning"][0] == "bad" and "bad" in (answers["fit"][0], answers["optimism"][0]):
+        # The usual advice, to run longer or raise optimism, would make things worse.
+        answers["learning"] = "bad", answers["learning"][1], "Mend the fault below first."
     findings = tuple(Finding(topic, _QUESTIONS[topic], *answers[topic]) for topic in _QUESTIONS)
     for topic, (diagnosis, headline) in _DIAGNOSES.items():
         if answers[topic][0] == "bad":
@@ -140,8 +143,10 @@ def _learning(result: xr.DataTree, now: dict[str, float], scale: float) -> Answe
     if known:
         best = max(abs(float(run["optimal_value"].mean())), float(result.attrs["return_sd"]))
         fall = early.mean() - late.mean()
-        if late.mean() <= NEGLIGIBLE * best or fall > max(2 * error, early.mean() / 3):
+        if fall > max(2 * error, early.mean() / 3):
             return "good", f"Yes. Mean regret {trend}"
+        if late.mean() <= NEGLIGIBLE * best:
+            return "good", f"It plays nearly as well as can be. Mean regret {trend}"
         return "bad", f"Not visibly. Mean regret {trend}", _STALLED
     if result.attrs["preset"] != "paper" and not _doubt(now, scale):
         slack = NEGLIGIBLE * scale + 2 * late.std(ddof=1) / math.sqrt(len(late))

@@ -159,6 +159,8 @@ def _bars(ax: Axes, shown: xr.Dataset, name: str) -> None:
         place = ax.get_yaxis_transform()
         ax.text(0.03, float(row), "ruled out", c=style.RED, va="center", size=8.5, transform=place)
     ax.axvline(0, color=style.GREY, lw=0.6)
+    if not gaps[np.isfinite(gaps)].round(9).any():
+        ax.set_xlim(-1, 1)
     _name_models(ax, shown)
     ax.locator_params(axis="x", nbins=4)
     style.describe(ax, name, f"nats above model {style.plain(shown['model'].values[0], 7)}")

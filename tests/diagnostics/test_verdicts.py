@@ -64,6 +64,7 @@ def test_too_much_optimism(seed):
     assert judged.diagnosis == "too much optimism", str(judged)
     assert judged.finding("fit").status == "good"
     assert "Lower optimism" in str(judged)
+    assert "raise optimism" not in str(judged)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
