@@ -37,7 +37,7 @@ def run_dataset(
             dims = ("checkpoint", _SECOND_DIM[name]) if x.ndim == 2 else ("checkpoint",)
             variables[name] = xr.Variable(dims, x, fastpath=True)
             if x.ndim == 2:
-                coords[dims[1]] = np.arange(x.shape[1])
+                coords[_SECOND_DIM[name]] = np.arange(x.shape[1])
     return xr.Dataset(variables, coords, dict(attrs))
 
 

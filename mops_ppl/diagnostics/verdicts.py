@@ -146,7 +146,7 @@ def _learning(result: xr.DataTree, now: dict[str, float], scale: float) -> Answe
         if fall > max(2 * error, early.mean() / 3):
             return "good", f"Yes. Mean regret {trend}"
         if late.mean() <= NEGLIGIBLE * best:
-            return "good", f"It plays nearly as well as can be. Mean regret {trend}"
+            return "good", f"Yes, its play is close to the best. Mean regret {trend}"
         return "bad", f"Not visibly. Mean regret {trend}", _STALLED
     if result.attrs["preset"] != "paper" and not _doubt(now, scale):
         slack = NEGLIGIBLE * scale + 2 * late.std(ddof=1) / math.sqrt(len(late))

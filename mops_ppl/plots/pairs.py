@@ -70,7 +70,9 @@ def uncertainty(
         for column, (view, caption) in enumerate(views):
             ax, cells = next(axes), view[name].transpose("action", "state").values
             cells = (
-                np.where(cells > 0, cells, np.nan) if name == "visits" else cells.clip(norm.vmin)
+                np.where(cells > 0, cells, np.nan)
+                if name == "visits"
+                else cells.clip(norm.vmin or 0)
             )
             # With more states than pixels, "nearest" would leave some of them out.
             blend = "nearest" if view.sizes["state"] <= 400 else "auto"

@@ -1,5 +1,7 @@
 """The value, the weights of a finite class, and the three terms of the density."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -131,7 +133,7 @@ def _histograms(ax: Axes, samples: dict[str, Sample], truth: float | None) -> No
     edges = np.linspace(low - pad, high + pad, 32)
     for place, (label, (x, p)) in enumerate(samples.items()):
         share = np.histogram(x, edges, weights=p)[0]
-        look = {"lw": 1.5, "zorder": 2} if place else {"fill": True, "alpha": 0.45}
+        look: dict[str, Any] = {"lw": 1.5, "zorder": 2} if place else {"fill": True, "alpha": 0.45}
         ax.stairs(share, edges, color=COLOURS[label], label=label, **look)
     if truth is not None:
         ax.axvline(truth, ls="--", color=style.RED, label="true V*")

@@ -15,7 +15,7 @@ def group(result: Any, name: str) -> xr.Dataset | None:
         return result if name == "run" else None
     if result.name == name:
         return result.to_dataset()
-    return result[name].to_dataset() if name in result.children else None  # type: ignore[return-value]
+    return result[name].to_dataset() if name in result.children else None
 
 
 def episodes(result: Any) -> xr.Dataset | None:

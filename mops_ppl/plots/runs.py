@@ -85,7 +85,7 @@ def _draw(curves: list[tuple[str, np.ndarray, np.ndarray]], band: str, ax: Axes 
         figure = style.Plot(figsize=(style.WIDTH, 3.8), layout="constrained")
         ax = style.panels(figure, [style.Margins()], 1, 0)[0]
     elif ax is None:
-        ax = style.panels(None, [style.Margins(top=0.35)], 1, 2.5)[0]
+        ax = style.panels(None, [style.Margins(left=1.0, top=0.35)], 1, 2.5)[0]
     lines, counts = [], set()
     for index, (_, x, y) in enumerate(curves, len(ax.lines)):
         dash, colour = divmod(index % MAX_CURVES, len(style.PALETTE))

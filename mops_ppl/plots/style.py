@@ -57,7 +57,8 @@ def panels(
         axes = [figure.add_subplot(grid[index]) for index in range(len(margins))]
     else:
         above = total = sum(row[0].top + height + row[0].bottom for row in rows)
-        figure, axes = Plot(figsize=(WIDTH, total), layout="none"), []
+        figure, axes = Plot(figsize=(WIDTH, total)), []
+        figure.set_layout_engine("none")
         for row in rows:
             above, width = above - row[0].top - height, WIDTH / columns
             for column, (left, right, _, _) in enumerate(row):
@@ -102,7 +103,8 @@ def legend_on_top(ax: Axes, columns: int = 4, pad: float = 20, **options: Any) -
 
 def _legend(ax: Axes, **options: Any) -> None:
     sizes = {"fontsize": 8.5, "title_fontsize": 8.5, "handletextpad": 0.4, "handlelength": 1.5}
-    ax.legend(frameon=False, **sizes, **options)
+    options.update(sizes)
+    ax.legend(frameon=False, **options)
 
 
 def plain(label: Any, limit: int = 40) -> str:
@@ -151,9 +153,9 @@ def episode_axis(ax: Axes, last: int, most: int = 5) -> None:
 
 
 def log_y(ax: Axes) -> None:
-    """Make the y axis logarithmic, over one to six decades so that it has ticks to read."""
+    """Make the y axis logarithmic, over one to nine decades so that it has ticks to read."""
     low, high = ax.dataLim.intervaly
-    ax.set_ylim(min(max(low, high * 1e-6) / 1.4, high / 10), high * 1.4)
+    ax.set_ylim(min(max(low, high * 1e-9) / 1.4, high / 10), high * 1.4)
     ax.set_yscale("log")
     plain_ticks(ax.yaxis)
 

@@ -121,8 +121,8 @@ class Comparison:
 
 def chosen(table: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """Read a (step, state, action) table at actions of shape ([model,] step, state)."""
-    steps, states = np.indices(actions.shape[-2:], sparse=True)
-    return table[steps, states, actions]
+    horizon, n_states = actions.shape[-2:]
+    return table[np.arange(horizon)[:, None], np.arange(n_states), actions]
 
 
 def _table_class(models: Models) -> FiniteStateClass:

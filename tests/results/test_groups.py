@@ -16,7 +16,9 @@ from mops_ppl.results.build import collect
 from tests.oracles import counts_of, play_at_random, start_values
 
 # Thirty transitions leave some influential ones, and ArviZ rightly says so.
-pytestmark = pytest.mark.filterwarnings("ignore:::arviz_stats", "ignore:::arviz_plots")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:::arviz_stats", "ignore:::arviz_plots", "ignore:Found chain dimension"
+)
 
 RNG = np.random.default_rng(0)
 P, R = RNG.dirichlet(np.full(3, 5), (10, 3, 2)), RNG.uniform(0.3, 0.7, (10, 3, 2))
@@ -54,6 +56,12 @@ AGENTS = {
     "nuts": lambda: told(TABLES, prior(), sampler="nuts", **WEIGHTS),
     "default prior": lambda: told(mops.Tabular(3, 2, 5, terminates=True), seed=0),
     "mixture": lambda: told(mops.LinearMixture(P[:3], R[0], 5), seed=0),
+    "linear mdp": lambda: told(mops.LinearMDP(P[1], 5), seed=0),
+    "contextual": lambda: told(
+        mops.Contextual(3, 2, 5, contexts=([-1], [1])),
+        log=LOG.assign(context=[[episode / 6] for episode in LOG.episode]),
+        seed=0,
+    ),
     "lqr": lambda: told(
         mops.LQR(np.eye(2), np.eye(1), 5, state_scale=1.0), None, cart_log(), seed=0
     ),
