@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from mops_ppl.spaces import Labels
 from mops_ppl.storage import Description, Saved
 from mops_ppl.storage.fingerprint import difference
 from mops_ppl.storage.snapshot import defaults, fingerprints, sampler_code
+
+_OWN = ("model_class", "prior", "generator", "optimism")
 
 
 def load(
@@ -53,24 +55,29 @@ def load(
     ValueError
         If the file is cut, damaged or of another kind, or one of the four is missing or differs.
     """
-    saved = storage.read(path)
-    try:
-        return revive(saved, model_class, prior, generator, optimism, strict)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+    given = {
+        "model_class": model_class,
+        "prior": prior,
+        "generator": generator,
+        "optimism": optimism,
+    }
+    return revive(storage.read(path), path, given, strict)
 
 
 def revive(
-    saved: Saved,
-    model_class: ModelClass | None = None,
-    prior: pm.Model | None = None,
-    generator: Generator | None = None,
-    optimism: Callable[[int], float] | None = None,
-    strict: bool = True,
+    saved: Saved, path: str | os.PathLike[str], own: Mapping[str, Any], strict: bool = True
 ) -> MOPS:
-    """Do the work of `load`, on the contents of a file."""
-    given = {"model_class": model_class, "prior": prior, "generator": generator}
-    given["optimism"] = optimism  # type: ignore[assignment]
+    """Do the work of `load` on the contents of a file, given the user's own things by name."""
+    try:
+        agent = _rebuild(saved, {name: own.get(name) for name in _OWN}, strict)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    _restore(agent, saved, strict)
+    return agent
+
+
+def _rebuild(saved: Saved, given: dict[str, Any], strict: bool) -> MOPS:
+    model_class, prior = given["model_class"], given["prior"]
     if missing := [name for name in saved.fingerprints if name in given and given[name] is None]:
         raise ValueError(
             f"The agent had your own {' and '.join(missing)}, which a file cannot hold. Pass the "
@@ -94,7 +101,6 @@ def revive(
     _check_episodes(saved.episodes, model_class)
     if len(saved.episodes.length):
         agent.posterior.update(saved.episodes)
-    _restore(agent, saved, strict)
     return agent
 
 

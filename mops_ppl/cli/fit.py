@@ -90,6 +90,7 @@ def _agent(arguments: argparse.Namespace, table: Any) -> Any:
     from mops_ppl.loop.problem import read_model_file
 
     horizon, reward_range = arguments.horizon, arguments.reward_range
+    names: dict[str, Any]
     if arguments.model is None:
         names = {"model_class": tabular_for(table, horizon, reward_range)}
     elif horizon or reward_range:
@@ -97,5 +98,7 @@ def _agent(arguments: argparse.Namespace, table: Any) -> Any:
     else:
         names = read_model_file(arguments.model, required=("model_class",))
     # A fixed seed, so that the same log gives the same files.
-    settings = {"seed": 0} | dict(names.get("settings", {})) | options.settings(arguments)
+    settings: dict[str, Any] = (
+        {"seed": 0} | dict(names.get("settings", {})) | options.settings(arguments)
+    )
     return MOPS(names["model_class"], names.get("prior"), **settings)

@@ -62,7 +62,9 @@ def print_posterior(result: Any) -> None:
 
     tilted = result.attrs["includes_optimism"] and result.attrs["optimism_weight"]
     print(f"\nPosterior of the optimal value, {'including' if tilted else 'without'} optimism:")
-    print(az.summary(result, var_names=["value"]))
+    # ArviZ's own rounding can make both ends of a narrow interval the same number.
+    summary = az.summary(result, var_names=["value"], round_to="none")
+    print(summary.to_string(float_format="{:.4g}".format))
     print(f"\n{verdict(result)}")
 
 

@@ -1,6 +1,6 @@
 """Check a user's table of transitions and turn it into `Episodes`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, Protocol
 
 import numpy as np
@@ -114,6 +114,18 @@ def check_outcomes(
         )
 
 
+def check_names(names: Container[Any], where: str, header: Iterable[Any]) -> None:
+    """Refuse columns that lack a required one, or that may hold endings under another name."""
+    if missing := [name for name in REQUIRED if name not in names]:
+        raise ValueError(f"{where} lacks the columns {missing}. It has {list(header)[:30]}.")
+    for alias in ("done", "terminal"):
+        if alias in names and "terminated" not in names:
+            raise ValueError(
+                f"{where} has a column {alias!r} and none named 'terminated'. Rename it if it "
+                "marks true endings; an episode cut by a time limit has not terminated."
+            )
+
+
 def _columns(table: Any) -> dict[str, list[Any]]:
     """Return the known columns as lists, each as long as the others."""
     # Building a DataFrame costs more than a whole round, so plain columns go without one.
@@ -132,14 +144,7 @@ def _columns(table: Any) -> dict[str, list[Any]]:
         if frame.shape == (0, 0):
             return {name: [] for name in REQUIRED}
         table = frame
-    if missing := [name for name in REQUIRED if name not in table]:
-        raise ValueError(f"The table lacks the columns {missing}. It has {list(table)}.")
-    for alias in ("done", "terminal"):
-        if alias in table and "terminated" not in table:
-            raise ValueError(
-                f"The table has a column {alias!r} and none named 'terminated'. Rename it if it "
-                "marks true endings; an episode cut by a time limit has not terminated."
-            )
+    check_names(table, "The table", table)
     known = {name: table[name] for name in REQUIRED + OPTIONAL if name in table}
     return {name: c if isinstance(c, list) else c.tolist() for name, c in known.items()}
 

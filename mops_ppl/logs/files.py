@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mops_ppl.history.table import OPTIONAL, REQUIRED
+from mops_ppl.history.table import OPTIONAL, REQUIRED, check_names
 
 MAX_ROWS = 10_000_000
 MAX_BYTES = 2_000_000_000
@@ -158,14 +158,7 @@ def _places(header: Sequence[str], where: str) -> dict[str, int]:
             raise ValueError(f"{where} has two columns named {name!r}. Rename or remove one.")
         if key in keys:
             places[name] = keys.index(key)
-    if missing := [name for name in REQUIRED if name not in places]:
-        raise ValueError(f"{where} lacks the columns {missing}. It has {list(header[:30])}.")
-    for alias in ("done", "terminal"):
-        if alias in keys and "terminated" not in places:
-            raise ValueError(
-                f"{where} has a column {alias!r} and none named 'terminated'. Rename it if it "
-                "marks true endings; an episode cut by a time limit has not terminated."
-            )
+    check_names([*places, *keys], where, header)
     return places
 
 

@@ -37,9 +37,12 @@ def load_problem(
         return Problem(env, Tabular.from_env(env, horizon, reward_range), None, {})
     names = read_model_file(target)
     model_class = names["model_class"]
-    for name, given in (("horizon", horizon), ("reward_range", reward_range)):
+    for name, given in (
+        ("horizon", horizon),
+        ("reward_range", reward_range and tuple(reward_range)),
+    ):
         stated = getattr(model_class, name)
-        if given is not None and stated != (given if name == "horizon" else tuple(given)):
+        if given is not None and stated != given:
             raise ValueError(f"{target} sets {name} to {stated}, not {given}. Change it there.")
     return Problem(names["env"], model_class, names.get("prior"), dict(names.get("settings", {})))
 

@@ -76,10 +76,7 @@ def resume(request: Request, path: Path) -> Progress:
             "start anew with --overwrite."
         )
     functions = {name: value for name, value in settings.items() if callable(value)}
-    try:
-        agent = revive(saved, problem.model_class, problem.prior, **functions)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+    agent = revive(saved, path, problem._asdict() | functions)
     planned = saved.settings["episodes"]
     if planned not in (None, request.episodes) and saved.settings["optimism"] is None:
         warnings.warn(f"Optimism stays as it was set for {planned:,} episodes.", stacklevel=2)

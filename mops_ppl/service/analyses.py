@@ -55,7 +55,9 @@ def summary(agent: MOPS, var_names: list[str], **sampling: Any) -> dict[str, Any
     _check_rows(sum(math.prod(shapes.get(name, ())) for name in var_names))
     idata = agent.sample_posterior(**sampling)
     drawn = idata["posterior"].dataset
-    names = list(dict.fromkeys(var_names)) or [name for name, x in drawn.items() if x.ndim == 2]
+    names = list(dict.fromkeys(var_names)) or [
+        str(name) for name, x in drawn.items() if x.ndim == 2
+    ]
     if missing := [name for name in names if name not in drawn]:
         raise ValueError(
             f"There are no draws of {missing}, only of {list(drawn)}. {idata.attrs['summarised']}"

@@ -47,6 +47,8 @@ def create_app(store: Store, models: dict[str, Model], token: str | None) -> ASG
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
         analyst.stop()
+        # This folds the write-ahead log into the file. After SIGTERM, no later code would run.
+        store.close()
 
     app = FastAPI(
         title="MOPS",

@@ -23,7 +23,10 @@ _EPISODE = {
     "reward": [0.0, 1.0],
     "next_state": [1, 2],
 }
-_TABULAR = {"class": "Tabular", "arguments": {"n_states": 3, "n_actions": 2, "horizon": 4}}
+_TABULAR: dict[str, Any] = {
+    "class": "Tabular",
+    "arguments": {"n_states": 3, "n_actions": 2, "horizon": 4},
+}
 
 
 class _Input(BaseModel):
@@ -35,13 +38,13 @@ class Settings(_Input):
     """Keyword arguments of `MOPS`. Those left out come from the model file, or are defaults."""
 
     preset: Literal["practical", "paper"] | None = None
-    episodes: int | None = Field(None, ge=1, le=10**15)
+    episodes: int | None = Field(default=None, ge=1, le=10**15)
     eta: Weight | None = None
     eta_prime: Weight | None = None
     optimism: Weight | None = None
     generator: Literal["q", "uniform", "two-sample", "design"] | None = None
     sampler: Literal["auto", "enumerate", "conjugate", "nuts"] | None = None
-    seed: int | None = Field(None, ge=0, lt=2**63)
+    seed: int | None = Field(default=None, ge=0, lt=2**63)
 
 
 class ClassDescription(_Input):
@@ -101,7 +104,7 @@ class Batch(_Input):
 class Tell(Batch):
     """What happened, and optionally the start of the next episode."""
 
-    ask: Ask | None = Field(None, description="Also ask, which saves a request.")
+    ask: Ask | None = Field(default=None, description="Also ask, which saves a request.")
 
 
 class Step(_Input):
@@ -132,8 +135,8 @@ class Reporting(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    draws: int | None = Field(None, ge=1, le=limits.DRAWS)
-    chains: int | None = Field(None, ge=1, le=limits.CHAINS)
+    draws: int | None = Field(default=None, ge=1, le=limits.DRAWS)
+    chains: int | None = Field(default=None, ge=1, le=limits.CHAINS)
     optimism: bool = True
 
 

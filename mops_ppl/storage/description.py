@@ -50,7 +50,7 @@ class Description(NamedTuple):
 @cache
 def builtin_classes() -> dict[str, type[ModelClass]]:
     """Return the classes that a description may name. Nothing else is ever looked up."""
-    found = {}
+    found: dict[str, Any] = {}
     for entry in pkgutil.walk_packages(classes.__path__, f"{classes.__name__}."):
         for name, kind in inspect.getmembers(importlib.import_module(entry.name), inspect.isclass):
             own = kind.__module__ == entry.name and issubclass(kind, ModelClass)

@@ -112,7 +112,8 @@ def read(path: str | os.PathLike[str]) -> Saved:
 
 
 def _parse(tree: xr.DataTree) -> Saved:
-    with np.load(io.BytesIO(tree["sampler/chains"].values.tobytes()), allow_pickle=False) as arrays:
+    packed = tree.children["sampler"].dataset["chains"].values.tobytes()
+    with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
         chains = dict(arrays)
     return Saved(
         **{name: json.loads(tree.attrs[name]) for name in _JSON},

@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mops_ppl.agent import MOPS
-from mops_ppl.loop import run
+from mops_ppl.loop.run import run
 from mops_ppl.storage.atomic import replace_file
 from mops_ppl.sweeps.digest import package_version
 from mops_ppl.sweeps.shipping import unpack

@@ -73,7 +73,7 @@ class Server:
 
     def __exit__(self, *_):
         self.process.terminate()
-        self.process.join(10)
+        self.process.join(120)
         self.kill()
 
 

@@ -387,6 +387,7 @@ def test_restarts(tmp_path):
             assert client("/studies/flat") == made  # with the seed that was drawn
             values.add(client("/studies/flat/ask", {"context": 0})["value"])
     assert len(values) == 3, "a restart played the same random numbers again"
+    assert not list(tmp_path.glob("*-wal")), "a copy of the stopped database would lack episodes"
 
     model.write_text(MODEL.replace("6, 2, 20", "7, 2, 20"))
     for server.models, message in [([model], "It was made for"), ([], "not 'flat'")]:
