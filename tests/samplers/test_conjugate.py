@@ -7,109 +7,30 @@ import pytest
 from scipy import stats
 
 import mops_ppl as mops
-from mops_ppl.classes import tabular_prior
 from mops_ppl.samplers.conjugate.ladder import Ladder, Move
-from tests.oracles import COLUMNS, dirichlet_rows, play_at_random, start_values, z_score
+from tests.oracles import COLUMNS, dirichlet_rows
+from tests.samplers.small_case import SIZE, A, S, default_z, log_weights, posterior_of, worst_z
 
-S, A, H, SIZE = 4, 2, 3, 300_000
-TRUE_P = np.eye(S)[[[0, 1], [0, 2], [1, 3], [3, 3]]] * 0.8 + 0.05
-LOG = play_at_random(TRUE_P, np.full((S, A), 0.4), H, episodes=2, seed=3)
-LOG["reward"] = [0.0, 0.3, 0.0, 0.1, 1.0, 0.0]
-OPTIMISM = 0.75
 pytestmark = pytest.mark.filterwarnings("error::mops_ppl.SamplingWarning")
 
 
-def log_weights(P, R, eta, eta_prime, learned_eta):
-    """The three terms of the density, written out row by row. Returns them and V(0)."""
-    eta = np.broadcast_to(np.reshape(eta, np.shape(eta) + (1,) * (3 - np.ndim(eta))), R.shape)
-    value = start_values(P, R, H)
-    total = OPTIMISM * 2 * value
-    for _, _, s, a, r, following in LOG[COLUMNS].itertuples(index=False):
-        total += -eta[:, s, a] * (R[:, s, a] - r) ** 2 + learned_eta * np.log(eta[:, s, a]) / 2
-        with np.errstate(divide="ignore"):
-            total += eta_prime * np.log(P[:, s, a, following])
-    return total, value
-
-
-def default_transitions(rng):
-    shape, scale = tabular_prior.CONCENTRATION
-    concentration = scale / rng.gamma(shape, size=(SIZE, 1, 1, 1))
-    spread = rng.lognormal(*tabular_prior.SPREAD, size=(SIZE, 1, 1, 1))
-    alpha = rng.gamma(spread / S, concentration / spread, (SIZE, S, 1, S)).clip(1e-200)
-    P = dirichlet_rows(rng, np.broadcast_to(alpha, (SIZE, S, A, S)))
-    return P, {"P_concentration": concentration.ravel(), "P_spread": spread.ravel()}
-
-
-def default_rewards(rng):
-    t = tabular_prior
-    uniform = rng.beta(t.UNIFORM_WEIGHT, t.LUMPS_WEIGHT, (SIZE, 1, 1))
-    top = rng.beta(t.TOP_WEIGHT, t.OTHER_WEIGHT, (SIZE, 1, 1))
-    lump = np.abs(rng.normal(0, t.LUMP_WIDTH, (SIZE, S, A)))
-    lump = np.where(rng.random(lump.shape) < top, 1 - lump, lump)
-    return np.where(rng.random(lump.shape) < uniform, rng.random(lump.shape), lump), uniform.ravel()
-
-
-def default_precisions(rng):
-    index, floor = tabular_prior.ETA_RATE
-    rate = floor * (1 + rng.pareto(index, SIZE))
-    return rng.gamma(tabular_prior.ETA_SHAPE, 1 / rate[:, None, None], (SIZE, S, A)), rate
-
-
-def posterior_of(prior=None, draws=1500, **settings):
-    agent = mops.MOPS(mops.Tabular(S, A, H), prior, optimism=OPTIMISM, seed=0, **settings)
-    agent.tell(LOG)
-    return agent, agent.sample_posterior(draws, 2)["posterior"]
-
-
-def worst_z(posterior, weights, **reference):
-    """The largest z-score over `value`, each entry of each table, and the logs of the scalars."""
-    scores = []
-    for name, values in reference.items():
-        draws = posterior[name].values
-        if name != "value" and values.ndim == 1:
-            draws, values = np.log(draws), np.log(values)
-        for index in np.ndindex(values.shape[1:]):
-            scores.append(z_score(draws[..., *index], values[..., *index], weights))
-    return max(scores)
-
-
-@pytest.fixture(scope="module")
-def default_draws():
-    rng = np.random.default_rng(0)
-    (P, hyper), (R, _), (eta, rate) = (
-        draw(rng) for draw in (default_transitions, default_rewards, default_precisions)
-    )
-    return {"P": P, "R": R, "eta": eta, "eta_rate": rate, **hyper}
-
-
-def default_z(posterior, draws, eta_prime=1.0):
-    weights, value = log_weights(draws["P"], draws["R"], draws["eta"], eta_prime, True)
-    return worst_z(posterior, weights, value=value, **draws)
-
-
 @pytest.mark.parametrize("eta_prime", [1.0, 0.7])
-def test_the_default_prior(default_draws, eta_prime):
+def test_the_default_prior(eta_prime):
     agent, posterior = posterior_of(eta_prime=eta_prime)
     assert agent.sampler.name == "conjugate"
-    assert default_z(posterior, default_draws, eta_prime) < 4.5
-    assert default_z(posterior, default_draws, eta_prime / 3) > 6, "the check must have power"
-
-
-@pytest.mark.filterwarnings("ignore::mops_ppl.SamplingWarning")
-def test_nuts_agrees_on_the_default_prior(default_draws):
-    _, posterior = posterior_of(sampler="nuts", draws=1000)
-    assert default_z(posterior, default_draws) < 4.5
+    assert default_z(posterior, eta_prime) < 4.5
+    assert default_z(posterior, eta_prime / 3) > 6, "the check must have power"
 
 
 @pytest.mark.parametrize("move", [Move(0.3, 0.0, False), Move(1.0, 3.0, False)])
-def test_small_moves_keep_the_posterior(default_draws, monkeypatch, move):
+def test_small_moves_keep_the_posterior(monkeypatch, move):
     def sweep(self, target, tilt, hyper_share):
         self._move(0, Move(1.0, 0.0, True), target)
         for _ in range(10):
             self._move(0, move, target)
 
     monkeypatch.setattr(Ladder, "sweep", sweep)
-    assert default_z(posterior_of()[1], default_draws) < 4.5
+    assert default_z(posterior_of()[1]) < 4.5
 
 
 REWARD_PRIORS = {

@@ -17,7 +17,7 @@ from mops_ppl.posterior import Target
 from mops_ppl.posterior.density import set_data
 from mops_ppl.samplers.base import State
 from mops_ppl.samplers.nuts import lumps
-from mops_ppl.samplers.nuts.transitions import Gradient
+from mops_ppl.samplers.nuts.transitions import Path, Transitions, Tuning
 
 logger = logging.getLogger("mops_ppl")
 
@@ -46,9 +46,11 @@ class Density:
         self._lumpy = lumps.find(model, self._terms)
         self._names = list(dict.fromkeys([*outputs, *(() if self._lumpy is None else lumps.NEEDS)]))
         self._target: Target | None = None
+        self._data: dict[Any, np.ndarray] = {}
 
     def start(self, target: Target, rng: np.random.Generator) -> State:
         """Return a random point with a finite density."""
+        set_data(self.model, target)
         for attempt in range(STARTS):
             # Prior draws reach the values of discrete variables that their mode rules out.
             draw = self._near_centre if attempt < 10 else self._from_prior
@@ -64,20 +66,18 @@ class Density:
 
     def is_possible(self, point: State, target: Target) -> bool:
         """Whether the density and its gradient are finite at a point."""
-        logp, slope = self.gradient(point, target)(self.flatten(point))
+        logp, slope = self.logp(point, target)
         return bool(np.isfinite(logp) and np.isfinite(slope).all())
 
-    def gradient(self, point: State, target: Target) -> Gradient:
-        """Return the log-density and its gradient, as a function of the flattened variables.
+    def logp(self, point: State, target: Target) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log-density, and its gradient in the variables that NUTS moves."""
+        fixed = self._arguments(self._gradient, self._held, point, target)
+        return self._gradient.vm.jit_fn(self.flatten(point), *fixed)
 
-        The other variables are held at `point`. The function is good until the target changes.
-        """
-        self._bind(target)
-        held = [np.array(point[v.name], v.dtype, order="C") for v in self._held]
-        # PyTensor's wrapper would cost as much as a small model does.
-        compiled, data = self._gradient.vm.jit_fn, self._gradient.get_shared()
-        rest = (*held, *(variable.get_value(borrow=True) for variable in data))
-        return lambda position: compiled(position, *rest)
+    def advance(self, point: State, target: Target, tuning: Tuning, count: int, seed: int) -> Path:
+        """Make NUTS transitions from a point, with the other variables held."""
+        fixed = self._arguments(self._gradient, self._held, point, target)
+        return self._transitions.advance(self.flatten(point), fixed, tuning, count, seed)
 
     def flatten(self, point: State) -> np.ndarray:
         """Return the variables that NUTS moves, as one vector."""
@@ -89,10 +89,9 @@ class Density:
 
     def outputs(self, point: State, target: Target, names: Sequence[str] = ()) -> State:
         """Return the reported variables at a point, or those named."""
-        self._bind(target)
-        values = self._expand(*(np.array(point[v.name], v.dtype, order="C") for v in self._free))
+        values = self._expand.vm.jit_fn(*self._arguments(self._expand, self._free, point, target))
         known = dict(zip(self._names, values, strict=True))
-        return {name: known[name] for name in names or self._reported}
+        return {name: np.asarray(known[name]) for name in names or self._reported}
 
     @cached_property
     def smooth(self) -> list[Any]:
@@ -105,10 +104,20 @@ class Density:
         steps = [self._pymc_step(v) for v in self._held if v in self._methods]
         return steps + ([] if self._lumpy is None else [lumps.Redraw(self)])
 
-    def _bind(self, target: Target) -> None:
+    def _arguments(
+        self, function: Any, variables: Sequence[Any], point: State, target: Target
+    ) -> list[np.ndarray]:
+        """Return arguments for a function's numba code. PyTensor's wrapper would cost more."""
         if target is not self._target:
-            set_data(self.model, target)
+            data = {self.model[name]: values for name, values in target.data().items()}
+            self._data = {v: np.array(x, v.dtype, order="C") for v, x in data.items()}
             self._target = target
+        arrays = [np.array(point[v.name], v.dtype, order="C") for v in variables]
+        for shared in function.get_shared():
+            if shared not in self._data:  # the prior's own
+                self._data[shared] = np.array(shared.get_value(), order="C")
+            arrays.append(self._data[shared])
+        return arrays
 
     def _pymc_step(self, variable: Any) -> Step:
         method = self._methods[variable]([variable], model=self.model, initial_point=self._example)
@@ -116,7 +125,7 @@ class Density:
         untouched = method.sampling_state
 
         def step(point: State, target: Target, rng: np.random.Generator) -> State:
-            self._bind(target)
+            set_data(self.model, target)
             # Chains share the method, so it may carry nothing over.
             method.sampling_state = untouched
             method.rng = np.random.default_rng(rng.integers(2**63))
@@ -157,9 +166,13 @@ class Density:
         return pm.compile([position, *self._held], outputs, mode="NUMBA", on_unused_input="ignore")
 
     @cached_property
+    def _transitions(self) -> Transitions:
+        return Transitions(self._gradient.vm.jit_fn)
+
+    @cached_property
     def _expand(self) -> Any:
         outputs = self.model.replace_rvs_by_values([self.model[name] for name in self._names])
-        return pm.compile(self._free, outputs, on_unused_input="ignore", trust_input=True)
+        return pm.compile(self._free, outputs, mode="NUMBA", on_unused_input="ignore")
 
     @cached_property
     def _near_centre(self) -> Callable[[int], State]:

@@ -58,10 +58,9 @@ class Redraw:
             fresh = logit(self._propose(heights, mean, precision, rng))
             logits = np.vstack([point[self._name].ravel(), fresh])
             scores = self._log_proposal(logits, heights, mean, precision)
-        position = density.flatten(point)
 
         def log_ratio(z: np.ndarray, score: np.ndarray) -> float:
-            logp, _ = density.gradient(point | {self._name: z.reshape(shape)}, target)(position)
+            logp, _ = density.logp(point | {self._name: z.reshape(shape)}, target)
             return float(logp) - float(score.sum())
 
         current, ratio = (logits[0], scores[0]), log_ratio(logits[0], scores[0])

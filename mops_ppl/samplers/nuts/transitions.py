@@ -1,14 +1,14 @@
 """A few of nutpie's NUTS transitions, from a given point and with given tuning."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import nutpie.compiled_pyfunc
-import pyarrow as pa
+import nutpie
+from nutpie.compile_pymc import CompiledPyMCModel
 
-Gradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+from mops_ppl.samplers.nuts import callbacks
 
+_UNUSED = ("dims", "shared_var_keys", "logp_func", "expand_func", "_shapes", "_coords")
 _STATS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -52,58 +52,60 @@ class Path(NamedTuple):
     stats: dict[str, list]
 
 
-def advance(gradient: Gradient, start: np.ndarray, tuning: Tuning, count: int, seed: int) -> Path:
-    """Make `count` transitions. Nothing adapts, so each is reversible for the density."""
-    root, size = tuning.root, len(start)
-    apply, transposed = (root.dot, root.T.dot) if root.ndim == 2 else (root.__mul__, root.__mul__)
-    # nutpie takes no mass matrix, but sets one from the first gradient that it is given. That would
-    # tie it to the start and bias the chain, so the first answer is one that gives the identity.
-    opening = [(0.0, np.ones(size))]
+class Transitions:
+    """NUTS on one density.
 
-    @np.errstate(all="ignore")  # nutpie reports an overflow as a divergence
-    def whitened(z: np.ndarray) -> tuple[float, np.ndarray]:
-        if opening:
-            return opening.pop()
+    Parameters
+    ----------
+    compiled : numba function
+        Maps a position, and further C-ordered arrays that stay fixed during a transition, to the
+        log-density as a 0-d array and its gradient.
+    """
+
+    def __init__(self, compiled: Any) -> None:
+        self._compiled, self._address = compiled, 0
+        self._callback: Any = None
+
+    def advance(
+        self, start: np.ndarray, fixed: list[np.ndarray], tuning: Tuning, count: int, seed: int
+    ) -> Path:
+        """Make `count` transitions. Nothing adapts, so each is reversible for the density."""
+        root, size = tuning.root, len(start)
+        header = np.ones(2, np.intp)
+        arrays = header, start.copy(), np.ascontiguousarray(root.reshape(-1, size)), *fixed
+        if self._callback is None:
+            self._callback, self._address = callbacks.whitened_logp(self._compiled, arrays)
+        header[1] = self._address
+        model = CompiledPyMCModel(
+            compiled_logp_func=self._callback,
+            compiled_expand_func=callbacks.copy_position(),
+            initial_point_func=lambda _: np.zeros(size),
+            user_data=callbacks.pack(arrays),
+            shared_data=dict(enumerate(arrays)),  # which keeps them alive
+            shape_info=(["z"], None, [(size,)]),
+            n_expanded=size,
+            _n_dim=size,
+            **dict.fromkeys(_UNUSED),
+        )
+        running = nutpie.sample(
+            model,
+            tune=1,  # the least that it allows, and too few to change the mass matrix
+            draws=count - 1,
+            chains=1,
+            cores=1,
+            seed=seed,
+            step_size_adapt_method=repr(float(tuning.step_size)),
+            maxdepth=tuning.max_depth,
+            store_gradient=True,
+            return_raw_trace=True,
+            progress_bar=False,
+            blocking=False,  # a blocking call swallows Ctrl-C
+        )
         try:
-            logp, slope = gradient(start + apply(z))
-        except (ArithmeticError, np.linalg.LinAlgError):
-            return -np.inf, np.zeros(size)  # far out on a diverging trajectory
-        # nutpie refuses to start where any part of the gradient is exactly 0.
-        return float(logp), transposed(slope) + 1e-300
-
-    model = nutpie.compiled_pyfunc.from_pyfunc(
-        ndim=size,
-        make_logp_fn=lambda: whitened,
-        make_expand_fn=lambda *_: lambda z: {"z": z.copy()},
-        expanded_dtypes=[np.dtype(float)],
-        expanded_shapes=[(size,)],
-        expanded_names=["z"],
-        make_initial_point_fn=lambda _: np.zeros(size),
-    )
-    running = nutpie.sample(
-        model,
-        tune=1,  # the least that it allows, and too few to change the mass matrix
-        draws=count - 1,
-        chains=1,
-        cores=1,
-        seed=seed,
-        step_size_adapt_method=repr(tuning.step_size),
-        maxdepth=tuning.max_depth,
-        store_gradient=True,
-        return_raw_trace=True,
-        progress_bar=False,
-        blocking=False,  # a blocking call swallows Ctrl-C
-    )
-    try:
-        [draws], [stats] = running.wait().get_arrow_trace()
-    except KeyboardInterrupt:
-        running.cancel()
-        raise
-    z, slopes = (
-        pa.array(column).flatten().to_numpy().reshape(count, size)
-        for column in (draws["z"], stats["gradient"])
-    )
-    positions = start + (z @ root.T if root.ndim == 2 else z * root)
-    return Path(
-        positions, z, slopes, {ours: stats[its].to_pylist() for ours, its in _STATS.items()}
-    )
+            [draws], [stats] = running.wait().get_arrow_trace()
+        except KeyboardInterrupt:
+            running.cancel()
+            raise
+        z, slopes = (np.array(rows.to_pylist()) for rows in (draws["z"], stats["gradient"]))
+        positions = start + (z @ root.T if root.ndim == 2 else z * root)
+        return Path(positions, z, slopes, {k: stats[its].to_pylist() for k, its in _STATS.items()})

@@ -15,7 +15,7 @@ import numpy as np
 from mops_ppl.posterior import Target
 from mops_ppl.samplers.base import State
 from mops_ppl.samplers.nuts.density import Density
-from mops_ppl.samplers.nuts.transitions import Path, Tuning, advance
+from mops_ppl.samplers.nuts.transitions import Path, Tuning
 
 TARGET_ACCEPT = 0.85
 FIRST_WINDOW, SHORT_WINDOW = 8, 25
@@ -24,7 +24,7 @@ TRIALS, TRIAL_LENGTH = 3, 100
 # Up to this many coordinates, the mass matrix is dense.
 DENSE_SIZE = 200
 # A dense estimate is pulled towards the matrix in use by this many draws for each coordinate.
-SHRINKAGE = 1.0
+SHRINKAGE = 0.5
 
 Visit = tuple[State, dict[str, Any]]
 
@@ -39,7 +39,7 @@ class Walker:
     def start(self, target: Target) -> State:
         """Return a first point, and forget all tuning."""
         point = self.density.start(target, self._rng)
-        _, slope = self.density.gradient(point, target)(self.density.flatten(point))
+        _, slope = self.density.logp(point, target)
         self._reset(np.maximum(np.abs(slope), 1) ** -0.5, target.history.n_rows)
         return point
 
@@ -105,8 +105,7 @@ class Walker:
         visits: list[Visit] = [(point, {})]
         if density.smooth:
             tuning = Tuning(self._root, self._step_size, 7 if self._window < SHORT_WINDOW else 10)
-            gradient, seed = density.gradient(point, target), int(rng.integers(1, 2**63))
-            path = advance(gradient, density.flatten(point), tuning, count, seed)
+            path = density.advance(point, target, tuning, count, int(rng.integers(1, 2**63)))
             visits = [
                 (density.unflatten(position, point), {k: x[i] for k, x in path.stats.items()})
                 for i, position in enumerate(path.positions)
