@@ -129,7 +129,9 @@ class KNR(GaussianClass):
                     f"{name}_bounds=(low, high)."
                 )
             options.setdefault(f"{name}_bounds", (space.low, space.high))
-        if horizon is None and (horizon := env.spec and env.spec.max_episode_steps) is None:
+        if horizon is None and env.spec:
+            horizon = env.spec.max_episode_steps
+        if horizon is None:
             raise ValueError("The environment has no time limit, so give horizon=H.")
         return cls(reward=reward, horizon=horizon, **options)
 
@@ -229,7 +231,7 @@ def _box(bounds: ArrayLike, name: str) -> Box:
         raise ValueError(
             f"{name}_bounds must be (low, high), two vectors with low < high, not {bounds!r}."
         )
-    return Box(array[0].size, *array, name=name)
+    return Box(array[0].size, array[0], array[1], name=name)
 
 
 def _points(points: Any, default: int, size: int, name: str) -> list[int]:
