@@ -19,7 +19,8 @@ from mops_ppl.samplers.nuts.transitions import Path, Tuning
 
 TARGET_ACCEPT = 0.85
 FIRST_WINDOW, SHORT_WINDOW = 8, 25
-STALE_GROWTH = 1.2
+# Growth of the data that closes a window early, and growth after which tuning starts over.
+STALE_GROWTH, NEW_START_GROWTH = 1.2, 4.0
 TRIALS, TRIAL_LENGTH = 3, 100
 # Up to this many coordinates, the mass matrix is dense.
 DENSE_SIZE = 200
@@ -39,8 +40,7 @@ class Walker:
     def start(self, target: Target) -> State:
         """Return a first point, and forget all tuning."""
         point = self.density.start(target, self._rng)
-        _, slope = self.density.logp(point, target)
-        self._reset(np.maximum(np.abs(slope), 1) ** -0.5, target.history.n_rows)
+        self._guess(point, target)
         return point
 
     def step(self, point: State, target: Target, count: int = 1) -> Visit:
@@ -48,6 +48,8 @@ class Walker:
 
         Return the new point and the last transition's statistics. The update is reversible.
         """
+        if target.history.n_rows > NEW_START_GROWTH * (self._window_rows + SHORT_WINDOW):
+            self._guess(point, target)
         return self._sweep(point, target, count, adapt=True)[-1]
 
     def walk(self, point: State, target: Target, count: int) -> list[Visit]:
@@ -87,6 +89,10 @@ class Walker:
         )
         self._step_size = float(state["step_size"])
         self._age, self._filled, self._window, self._window_rows = state["counters"].tolist()
+
+    def _guess(self, point: State, target: Target) -> None:
+        _, slope = self.density.logp(point, target)
+        self._reset(np.maximum(np.abs(slope), 1) ** -0.5, target.history.n_rows)
 
     def _reset(self, scales: np.ndarray, rows: int) -> None:
         self._root = np.diag(scales) if len(scales) <= DENSE_SIZE else scales
