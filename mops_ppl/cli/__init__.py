@@ -5,6 +5,8 @@ library inside `execute`, so that ``mops --help`` answers without loading PyMC.
 """
 
 import argparse
+import atexit
+import gc
 import importlib
 import sys
 import warnings
@@ -16,6 +18,10 @@ COMMANDS: list[str] = ["run", "fit", "report", "sweep", "serve"]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Bad input gives one line on standard error and status 1."""
+    if argv is None:  # the process is ours
+        # The imports make many lasting objects, which the collector would visit again and again.
+        gc.set_threshold(200_000, 50, 50)
+        atexit.register(gc.freeze)
     parser = argparse.ArgumentParser(
         prog="mops", description="Model-based Optimistic Posterior Sampling."
     )
