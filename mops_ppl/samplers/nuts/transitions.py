@@ -3,8 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import nutpie
-from nutpie.compile_pymc import CompiledPyMCModel
 
 from mops_ppl.samplers.nuts import callbacks
 
@@ -70,13 +68,15 @@ class Transitions:
         self, start: np.ndarray, fixed: list[np.ndarray], tuning: Tuning, count: int, seed: int
     ) -> Path:
         """Make `count` transitions. Nothing adapts, so each is reversible for the density."""
+        import nutpie.compile_pymc  # here, so that a run without NUTS starts sooner
+
         root, size = tuning.root, len(start)
         header = np.ones(2, np.intp)
         arrays = header, start.copy(), np.ascontiguousarray(root.reshape(-1, size)), *fixed
         if self._callback is None:
             self._callback, self._address = callbacks.whitened_logp(self._compiled, arrays)
         header[1] = self._address
-        model = CompiledPyMCModel(
+        model = nutpie.compile_pymc.CompiledPyMCModel(
             compiled_logp_func=self._callback,
             compiled_expand_func=callbacks.copy_position(),
             initial_point_func=lambda _: np.zeros(size),

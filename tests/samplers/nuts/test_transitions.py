@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from mops_ppl.samplers.nuts import transitions
 from mops_ppl.samplers.nuts.transitions import Transitions, Tuning
 from mops_ppl.samplers.nuts.walker import _refit
 
@@ -47,7 +46,7 @@ def test_nutpie_runs_with_the_tuning_that_it_is_given(monkeypatch):
         seen.append(sample(model, **whole).get_arrow_trace()[1][0])
         raise InterruptedError
 
-    monkeypatch.setattr(transitions.nutpie, "sample", spy)
+    monkeypatch.setattr(nutpie, "sample", spy)
     with pytest.raises(InterruptedError):
         advance([-3.0, 2.0], Tuning(np.ones(2), 0.3, 6), 30)
     assert [m for m in seen[0]["mass_matrix_inv"].to_pylist() if m] == [[1.0, 1.0]]
