@@ -5,7 +5,6 @@ from typing import Any
 
 from mops_ppl.cli import options
 from mops_ppl.cli.output import POLICY, Folder, note, print_paths, print_posterior
-from mops_ppl.cli.startup import importing
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -41,11 +40,10 @@ def execute(arguments: argparse.Namespace) -> None:
         exact = arguments.exact_labels or arguments.model is not None
         table = read_numbered(arguments.log, arguments.decimal, arguments.encoding, exact)
 
-        with importing():
-            from mops_ppl import diagnostics, report
-            from mops_ppl.logs import fit, policy
-            from mops_ppl.storage.atomic import replace_file
-            from mops_ppl.storage.spreadsheet import spreadsheet_csv
+        from mops_ppl import diagnostics, report
+        from mops_ppl.logs import fit, policy
+        from mops_ppl.storage.atomic import replace_file
+        from mops_ppl.storage.spreadsheet import spreadsheet_csv
 
         agent = _agent(arguments, table)
         model_class = agent.model_class

@@ -5,7 +5,6 @@ from typing import Any
 
 from mops_ppl.cli import options
 from mops_ppl.cli.output import AGENT, Folder, note, print_paths, print_posterior
-from mops_ppl.cli.startup import importing
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -42,9 +41,8 @@ def execute(arguments: argparse.Namespace) -> int:
             offer = "--resume to continue it, " if saved in folder.earlier else ""
             folder.require_free(f"Give {offer}--overwrite to replace it, or another --out.")
 
-        with importing():
-            from mops_ppl import diagnostics, report
-            from mops_ppl.loop import resumable
+        from mops_ppl import diagnostics, report
+        from mops_ppl.loop import resumable
 
         request = resumable.Request(
             arguments.target,

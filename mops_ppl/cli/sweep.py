@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 from mops_ppl.cli.output import print_paths
-from mops_ppl.cli.startup import importing
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -41,8 +40,7 @@ def execute(arguments: argparse.Namespace) -> int:
     """Run the sweep. The status is 1 if any cell failed."""
     settings = _read_settings(arguments.set)
 
-    with importing():
-        from mops_ppl.sweeps import compare, sweep, write_outputs
+    from mops_ppl.sweeps import compare, sweep, write_outputs
 
     result = sweep(
         arguments.target,
