@@ -36,6 +36,18 @@ class Problem(NamedTuple):
     reward_range: tuple[float, float] = (0.0, 1.0)
 
 
+def curve(regrets, points=100):
+    """Describe a run by its total regret, and by the running total at evenly spaced episodes."""
+    totals = np.cumsum(regrets)
+    marks = np.unique(np.ceil(np.arange(1, points + 1) * len(totals) / points).astype(int))
+    return {
+        "regret": float(totals[-1]),
+        "episodes": len(totals),
+        "curve_episodes": marks.tolist(),
+        "curve": totals[marks - 1].round(4).tolist(),
+    }
+
+
 def _drawn(build, horizon, episodes, reward_range=(0.0, 1.0)):
     """A problem whose table `build(rng)` draws anew for each seed."""
 

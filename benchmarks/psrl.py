@@ -18,11 +18,9 @@ from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from problems import PROBLEMS, SETS
+from problems import PROBLEMS, SETS, curve
 from rlberry.agents import PSRLAgent
 from rlberry.spaces import Discrete
-
-CURVE_POINTS = 50
 
 
 class Outcomes(NamedTuple):
@@ -132,20 +130,9 @@ def run(name, seed, setting, episodes=None):
 
     Q = optimal_q(env, problem.horizon)
     gaps = Q.max(axis=2, keepdims=True) - Q
-    regret = np.cumsum(
-        [sum(gaps[step, s, a] for step, (s, a) in enumerate(steps)) for steps in padded.played]
-    )
-    marks = np.unique(np.ceil(np.arange(1, CURVE_POINTS + 1) * episodes / CURVE_POINTS).astype(int))
-    return {
-        "problem": name,
-        "seed": seed,
-        "setting": setting,
-        "regret": float(regret[-1]),
-        "episodes": episodes,
-        "cpu_seconds": round(cpu_seconds, 4),
-        "curve_episodes": marks.tolist(),
-        "curve": regret[marks - 1].round(4).tolist(),
-    }
+    regrets = [sum(gaps[h, s, a] for h, (s, a) in enumerate(steps)) for steps in padded.played]
+    labels = {"problem": name, "seed": seed, "setting": setting, "cpu_seconds": cpu_seconds}
+    return labels | curve(regrets)
 
 
 def main():

@@ -11,7 +11,7 @@ from mops_ppl.classes.base import Dimensions, ModelClass
 
 PRESETS = ("practical", "paper")
 PAPER_RATE = 1 / 6
-PRACTICAL_OPTIMISM = 0.1
+PRACTICAL_OPTIMISM = 0.7
 
 
 def optimism_rule(log_size: float, episodes: int, horizon: int, dc: float, alpha: float) -> float:
@@ -68,7 +68,9 @@ def default_optimism(
     """Return the preset's gamma, as a function of the number of episodes so far."""
     width = _return_width(model_class, "optimism")
     if preset == "practical":
-        return lambda seen: PRACTICAL_OPTIMISM / (width * math.sqrt(seen))
+        # The total weight on V grows like log t: enough to outlast a run of bad luck in a pair,
+        # and too slowly to keep paying for models that the data has ruled out.
+        return lambda seen: PRACTICAL_OPTIMISM * math.log1p(seen) / (width * seen)
     if episodes is None:
         raise ValueError(
             "preset='paper' sets optimism from the length of the run: give episodes=T, or optimism."

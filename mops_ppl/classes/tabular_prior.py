@@ -2,9 +2,11 @@
 
 Transitions
     The actions of a state share Dirichlet parameters alpha[s, j] ~ Gamma(spread / C, spread /
-    concentration) over the C columns, and P[s, a] ~ Dirichlet(alpha[s]). `concentration` is the mean
-    total of alpha[s]: small for nearly deterministic moves. `spread` is small when the actions of a
-    state lead to the same few places. Both are learned.
+    concentration) over the C columns, and P[s, a] ~ Dirichlet(alpha[s]). `concentration` is the
+    mean total of alpha[s]: small for nearly deterministic moves. `spread` is small when a state
+    has few successors. Both are learned, from priors that lean to small values: hopes of a
+    shortcut to some far state cost more regret than anything else. The pull on `spread` grows
+    with the number of states, so that it gives way to many successors a state, not to many states.
 Mean rewards
     A mixture, with learned weights, of a uniform part and narrow lumps at the ends of the range and
     at zero, where most rewards of most problems lie.
@@ -13,6 +15,7 @@ Precisions
     few equal rewards do not show that a pair is noiseless: they may be a rare reward's zeros.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +23,13 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import log_softmax, wrightomega
 
-CONCENTRATION = (1.0, 1.0)  # shape and scale of an inverse gamma
-SPREAD = (2.0, 1.5)  # mean and sd of the logarithm
-LUMP_WIDTH = 0.002  # sd, as a share of the reward range
-UNIFORM_WEIGHT, LUMPS_WEIGHT = 1.0, 1.0  # beta parameters of the uniform part's share
-TOP_WEIGHT, OTHER_WEIGHT = 25.0, 15.0  # Dirichlet parameters of the lumps' shares of the remainder
-ETA_SHAPE = 12.0
-ETA_RATE = (300.0, 1.5)  # index and floor of a Pareto, for a reward range of width 1
+CONCENTRATION = (8.0, 1.4)  # shape and scale of an inverse gamma
+SPREAD = (0.04, 1.7)  # median, and the precision of its logarithm for each state
+LUMP_WIDTH = 1e-5  # sd, as a share of the range; a lump's offset from its end adds up in V
+UNIFORM_WEIGHT, LUMPS_WEIGHT = 4.0, 2.0  # beta parameters of the uniform part's share
+TOP_WEIGHT, OTHER_WEIGHT = 35.0, 8.0  # Dirichlet parameters of the lumps' shares of the remainder
+ETA_SHAPE = 8.0
+ETA_RATE = (300.0, 1.2)  # index and floor of a Pareto, for a reward range of width 1
 
 
 class RewardParts(NamedTuple):
@@ -49,6 +52,11 @@ def reward_parts(reward_range: tuple[float, float]) -> RewardParts:
     return RewardParts(["uniform", *lumps], list(centres), width, [UNIFORM_WEIGHT, *weights])
 
 
+def spread_prior(shape: tuple[int, ...]) -> tuple[float, float]:
+    """Return the mean and sd of log `P_spread`, for a `P` of this shape."""
+    return math.log(SPREAD[0]), (SPREAD[1] * math.prod(shape[:-2])) ** -0.5
+
+
 def eta_rate_prior(reward_range: tuple[float, float]) -> tuple[float, float]:
     """Return the index and the floor of the Pareto prior on the precisions' rate."""
     return ETA_RATE[0], ETA_RATE[1] * (reward_range[1] - reward_range[0]) ** 2
@@ -57,7 +65,7 @@ def eta_rate_prior(reward_range: tuple[float, float]) -> tuple[float, float]:
 def transitions(dims: tuple[str, ...], shape: tuple[int, ...]) -> Any:
     """Add `P` and its hyperparameters to the model in context."""
     concentration = pm.InverseGamma("P_concentration", *CONCENTRATION)
-    spread = pm.LogNormal("P_spread", *SPREAD)
+    spread = pm.LogNormal("P_spread", *spread_prior(shape))
     known = pm.modelcontext(None).named_vars
     # In a posterior the counts choose the coordinates. The distribution of P never depends on them.
     if "transition_count" in known:

@@ -3,10 +3,11 @@
 import functools
 
 import numpy as np
+from scipy.special import gammaln, xlogy
 
 import mops_ppl as mops
 from mops_ppl.classes import tabular_prior
-from tests.oracles import COLUMNS, dirichlet_rows, play_at_random, start_values, z_score
+from tests.oracles import COLUMNS, counts_of, dirichlet_rows, play_at_random, start_values, z_score
 
 S, A, H, SIZE = 4, 2, 3, 300_000
 TRUE_P = np.eye(S)[[[0, 1], [0, 2], [1, 3], [3, 3]]] * 0.8 + 0.05
@@ -28,12 +29,23 @@ def log_weights(P, R, eta, eta_prime, learned_eta):
 
 
 def default_transitions(rng):
+    """Draws that lean to the transitions seen, which the prior seldom has, and log prior / law."""
     shape, scale = tabular_prior.CONCENTRATION
     concentration = scale / rng.gamma(shape, size=(SIZE, 1, 1, 1))
-    spread = rng.lognormal(*tabular_prior.SPREAD, size=(SIZE, 1, 1, 1))
-    alpha = rng.gamma(spread / S, concentration / spread, (SIZE, S, 1, S)).clip(1e-200)
-    P = dirichlet_rows(rng, np.broadcast_to(alpha, (SIZE, S, A, S)))
-    return P, {"P_concentration": concentration.ravel(), "P_spread": spread.ravel()}
+    spread = rng.lognormal(*tabular_prior.spread_prior((S, A, S)), size=(SIZE, 1, 1, 1))
+    rate, tilt = spread / concentration, 0.7 * counts_of(LOG, S, A)
+    seen = tilt.any(axis=1, keepdims=True)
+    # A state's alpha is a gamma total times Dirichlet shares.
+    pull, n_seen = np.broadcast_to(spread / S, (SIZE, S, 1, S)), seen.sum(axis=-1, keepdims=True)
+    shares = dirichlet_rows(rng, pull + seen).clip(1e-100)
+    alpha = (shares * rng.gamma(spread, size=(SIZE, S, 1, 1)) / rate).clip(1e-200)
+    P = dirichlet_rows(rng, alpha + tilt)
+    ratio = (seen * np.log(pull / shares)).sum(axis=(1, 2, 3))
+    ratio += (gammaln(spread) - gammaln(spread + n_seen)).sum(axis=(1, 2, 3))
+    total, rows = alpha.sum(axis=-1), tilt.sum(axis=-1)
+    ratio += (gammaln(total) - gammaln(total + rows)).sum(axis=(1, 2))
+    ratio += (gammaln(alpha + tilt) - gammaln(alpha) - xlogy(tilt, P)).sum(axis=(1, 2, 3))
+    return P, {"P_concentration": concentration.ravel(), "P_spread": spread.ravel()}, ratio
 
 
 def default_rewards(rng):
@@ -73,13 +85,13 @@ def worst_z(posterior, weights, **reference):
 @functools.cache
 def default_draws():
     rng = np.random.default_rng(0)
-    (P, hyper), (R, R_weights), (eta, rate) = (
+    (P, hyper, ratio), (R, R_weights), (eta, rate) = (
         draw(rng) for draw in (default_transitions, default_rewards, default_precisions)
     )
-    return {"P": P, "R": R, "eta": eta, "R_weights": R_weights, "eta_rate": rate, **hyper}
+    return {"P": P, "R": R, "eta": eta, "R_weights": R_weights, "eta_rate": rate, **hyper}, ratio
 
 
 def default_z(posterior, eta_prime=1.0):
-    draws = default_draws()
+    draws, ratio = default_draws()
     weights, value = log_weights(draws["P"], draws["R"], draws["eta"], eta_prime, True)
-    return worst_z(posterior, weights, value=value, **draws)
+    return worst_z(posterior, weights + ratio, value=value, **draws)

@@ -12,6 +12,7 @@ from numpy.random import Generator
 from mops_ppl.history import Episodes
 from mops_ppl.history.counts import Tallies, locate
 from mops_ppl.planning.induction import Rows, backward_induction
+from mops_ppl.samplers.conjugate import concentration as sizes
 from mops_ppl.samplers.conjugate import rewards, transitions
 from mops_ppl.samplers.conjugate.rewards import PER_CELL, RewardPrior, Rewards
 from mops_ppl.samplers.conjugate.transitions import RowPrior, Scratch, Transitions
@@ -63,7 +64,7 @@ def _propose(
         model.rows.hyper[transitions.CONCENTRATION] = concentration
     if hyper:
         if row_prior.shared:
-            transitions.update_shared(rng, row_prior, data, model.rows, work)
+            sizes.update_shared(rng, row_prior, data, model.rows, work)
         rewards.update_hyperparameters(rng, reward_prior, data, model.cells, work.vectors)
     n_sites = len(data.n_seen)
     n_actions = len(data.transitions) // n_sites
@@ -124,7 +125,7 @@ def _absorb(setting: Setting, model: Model, spare: Model, episodes: Episodes) ->
         for site in range(len(data.n_seen)):
             before = model.rows.n_seen[site]
             if before < data.n_seen[site]:
-                transitions.widen_site(rng, row_prior, data, site, before, spare.rows, work)
+                sizes.widen_site(rng, row_prior, data, site, before, spare.rows, work)
                 transitions.draw_site(rng, row_prior, data, site, spare.rows, work)
             else:
                 transitions.copy_site(data, site, model.rows, spare.rows)
@@ -139,9 +140,9 @@ def absorb(setting: Any, model: Any, spare: Any, episodes: Episodes) -> bool:
 
 @numba.njit(cache=True)
 def concentration_likelihood(setting: Any, model: Any) -> tuple[float, float]:
-    """Return `transitions.augment_all` for a model."""
+    """Return `concentration.augment_all` for a model."""
     rng, row_prior, _, data, work, _, _ = setting.item
-    return transitions.augment_all(rng, row_prior, data, model.item.rows, work)
+    return sizes.augment_all(rng, row_prior, data, model.item.rows, work)
 
 
 @numba.njit(cache=True)

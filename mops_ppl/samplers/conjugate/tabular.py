@@ -1,8 +1,8 @@
 """The conjugate kernel of `Tabular`.
 
 Without optimism the posterior is a product of a transition block and a reward block. The first must
-be Dirichlet. The second is compiled too where its form is known; otherwise a NUTS transition on that
-block alone serves as the proposal.
+be Dirichlet. The second is compiled too where its form is known; otherwise a NUTS transition on
+that block alone serves as the proposal.
 """
 
 import math
