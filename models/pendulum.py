@@ -19,7 +19,7 @@ env = gym.make("Pendulum-v1")
 model_class = mops.KNR.from_env(env, reward)
 
 with pm.Model(coords=model_class.coords) as prior:
-    # The default is centred on "the state stays where it is". A step is only 0.05 s: narrow it.
+    # The default for W, to build on: the state stays where it is, give or take a small step.
     mean, sd = model_class.block_prior("W")
-    pm.Normal("W", mean, sd / 2, dims=model_class.dims["W"])
+    pm.Normal("W", mean, sd, dims=model_class.dims["W"])
     pm.HalfNormal("noise", 0.1 * model_class.state_scale, dims=model_class.dims["noise"])

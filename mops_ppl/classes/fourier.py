@@ -9,7 +9,7 @@ from mops_ppl.classes.gaussian import positive_vector
 
 # The prior sd of what each input adds to a coordinate in one step, in half-widths of its bounds.
 # The planner also reads the model where no data falls, and a wider prior makes it wild there.
-STEP = 0.2
+STEP = 0.1
 
 
 class FourierFeatures:
