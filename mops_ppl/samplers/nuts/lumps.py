@@ -1,6 +1,6 @@
 """Metropolis moves for mean rewards under their default prior, which NUTS handles badly.
 
-A lump is 500 times narrower than the uniform part, so a step size that suits it rarely gets out.
+A lump is far narrower than the uniform part, so a step size that suits it rarely gets out.
 Proposals come instead from each reward's posterior without optimism, a mixture of truncated
 normals. The model's own density decides whether they are accepted.
 """

@@ -18,6 +18,9 @@ from mops_ppl.samplers.nuts.density import Density
 from mops_ppl.samplers.nuts.transitions import Path, Tuning
 
 TARGET_ACCEPT = 0.85
+# Where rows are all but deterministic V_M has jumps, which no step size resolves. A step that is
+# already small therefore settles for less, unless it diverges.
+SMALL_STEP, LEAST_ACCEPT = 0.06, 0.5
 FIRST_WINDOW, SHORT_WINDOW = 8, 25
 # Growth of the data that closes a window early, and growth after which tuning starts over.
 STALE_GROWTH, NEW_START_GROWTH = 1.2, 4.0
@@ -123,9 +126,12 @@ class Walker:
         return visits
 
     def _adapt(self, path: Path, rows: int) -> None:
-        for accepted in path.stats["acceptance_rate"]:
+        for accepted, diverged in zip(
+            path.stats["acceptance_rate"], path.stats["diverging"], strict=True
+        ):
+            wanted = TARGET_ACCEPT if diverged or self._step_size > SMALL_STEP else LEAST_ACCEPT
             self._age += 1
-            self._step_size *= math.exp(2 * (accepted - TARGET_ACCEPT) / (self._age + 1) ** 0.6)
+            self._step_size *= math.exp(2 * (accepted - wanted) / (self._age + 1) ** 0.6)
         both = np.array([self._offset + path.whitened, path.slopes])
         self._offset, self._filled = both[0, -1], self._filled + len(path.slopes)
         self._sums += both.sum(axis=1)
@@ -145,7 +151,7 @@ def _refit(root: np.ndarray, sums: np.ndarray, squares: np.ndarray, count: int) 
     spread = scatter.diagonal(axis1=1, axis2=2) if dense else scatter
     # A coordinate that did not move, or whose gradient is constant, keeps its scale.
     known = (spread > 1e-9 * (sums**2 / count)).all(axis=0)
-    scale = np.divide(*spread, out=np.ones(len(known)), where=known) ** 0.25
+    scale = np.divide(spread[0], spread[1], out=np.ones(len(known)), where=known) ** 0.25
     if not dense or count < SHORT_WINDOW:
         return root * scale
     scales = np.array([1 / scale, scale])
