@@ -57,13 +57,15 @@ class Folder:
 def print_posterior(result: Any) -> None:
     """Print ArviZ's summary of `value`, and the verdict."""
     import arviz as az
+    import numpy as np
 
     from mops_ppl.diagnostics import verdict
 
     tilted = result.attrs["includes_optimism"] and result.attrs["optimism_weight"]
     print(f"\nPosterior of the optimal value, {'including' if tilted else 'without'} optimism:")
     # ArviZ's own rounding can make both ends of a narrow interval the same number.
-    summary = az.summary(result, var_names=["value"], round_to="none")
+    with np.errstate(invalid="ignore"):  # constant draws have no R-hat
+        summary = az.summary(result, var_names=["value"], round_to="none")
     print(summary.to_string(float_format="{:.4g}".format))
     print(f"\n{verdict(result)}")
 
