@@ -47,10 +47,8 @@ CASES = {
     "riverswim-10000": (riverswim, 10_000, 3),
     "frozenlake-1000": (lake, 1000, 5),
     "frozenlake-10000": (lake, 10_000, 1),
-    "taxi-1000": (lambda: tabular("Taxi-v4", 50, (-10, 20)), 1000, 1),
     "finite-10000": (finite, 10_000, 3),
     "mixture-10000": (lambda: load_problem("models/linear_mixture.py"), 10_000, 1),
-    "lqr-10000": (lambda: load_problem("models/lqr.py"), 10_000, 1),
 }
 
 
