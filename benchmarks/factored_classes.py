@@ -29,8 +29,12 @@ def ring(seeds):
         regret, decay = measure(label, model_class, env, 400, seeds)
         measure("  with eta learned", model_class, env, 400, seeds, learned)
         tabular, _ = measure("  Tabular", mops.Tabular.from_env(env, 20), env, 400, seeds)
-        yield learns(label, decay)
         yield pays(label, regret, tabular)
+        if machines == 8:
+            # The default eta falls with the square of the reward range, so this ring takes longer.
+            label += ", run longer"
+            _, decay = measure(label, model_class, env, 1000, seeds)
+        yield learns(label, decay)
 
 
 def twelve(seeds):
