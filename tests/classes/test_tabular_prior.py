@@ -8,8 +8,9 @@ from scipy import stats
 from scipy.special import digamma
 
 import mops_ppl as mops
-from mops_ppl.classes.tabular_prior import _log_gamma
-from tests.samplers.small_case import LOG, A, H, S, default_draws
+from mops_ppl.classes.tabular_prior import CONCENTRATION, _log_gamma, spread_prior
+from tests.oracles import dirichlet_rows
+from tests.samplers.small_case import LOG, A, H, S
 
 INTERPRETED = {"mode": "FAST_COMPILE"}
 GRID, STEP = np.linspace(-4, 14, 901, retstep=True)
@@ -44,13 +45,21 @@ def test_a_pin_leaves_the_dirichlet_alone(shape, pin):
     np.testing.assert_allclose(density @ log_share * STEP**2, exact, rtol=1e-4)
 
 
+def described(size):
+    rng = np.random.default_rng(0)
+    concentration = CONCENTRATION[1] / rng.gamma(CONCENTRATION[0], size=(size, 1, 1, 1))
+    spread = rng.lognormal(*spread_prior((S, A, S)), size=(size, 1, 1, 1))
+    alpha = rng.gamma(spread / S, concentration / spread, (size, S, 1, S)).clip(1e-200)
+    return dirichlet_rows(rng, np.broadcast_to(alpha, (size, S, A, S)))
+
+
 @pytest.mark.parametrize("where", ["in a posterior", "in a model of one's own"])
 def test_prior_draws_do_not_depend_on_the_data(where):
     agent = mops.MOPS(mops.Tabular(S, A, H), seed=0)
     agent.tell(LOG)
     with pm.Model(coords=agent.model_class.coords):
         P = agent.model["P"] if where == "in a posterior" else agent.model_class.default_prior("P")
-    ours, exact = pm.draw(P, 1500, random_seed=0, **INTERPRETED), default_draws()["P"][:30_000]
+    ours, exact = pm.draw(P, 1500, random_seed=0, **INTERPRETED), described(30_000)
     np.testing.assert_allclose(ours.sum(axis=-1), 1)
     seen = LOG.loc[0, "state"], LOG.loc[0, "action"], LOG.loc[0, "next_state"]
     for read in (lambda P: P[:, *seen], lambda P: (P[:, 0, 0] * P[:, 0, 1]).sum(axis=-1)):

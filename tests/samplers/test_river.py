@@ -3,14 +3,17 @@
 A rarely tried "left" might be a short cut to the reward. All tests share one compiled NUTS.
 """
 
+import functools
 import logging
 import tracemalloc
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.compile.maker
 import pytest
+from scipy import stats
 
 import mops_ppl as mops
 from mops_ppl import results
@@ -18,8 +21,15 @@ from mops_ppl.history import read_table
 from mops_ppl.samplers.conjugate.ladder import Ladder
 from tests.oracles import lopsided_river_log, river_values, riverswim, weighted_mean, z_score
 
-HORIZON, SHORT_CUT = 20, 5.0
-LOG = lopsided_river_log()
+# Only a short cut is worth this much.
+HORIZON, SHORT_CUT = 20, 6.0
+LOG, EVEN_LOG = lopsided_river_log(), lopsided_river_log(lefts=200)
+# Every "left" comes in episodes 8 and 9, so that the value then falls at once.
+RIGHTS = LOG.query("action == 1")
+SUDDEN_LOG = pd.concat([RIGHTS[:160], LOG.query("action == 0"), RIGHTS[160:256]]).assign(
+    episode=np.arange(280) // 20, step=np.arange(280) % 20
+)
+STOPS = (3, 8, 10, 14)
 pytestmark = pytest.mark.filterwarnings("error::mops_ppl.SamplingWarning")
 
 
@@ -37,17 +47,13 @@ def agents():
 
 @pytest.fixture(scope="module")
 def base_values():
-    return river_values(LOG, 400_000)
+    return river_values(LOG, 200_000)
 
 
-def target_at(agent, log, weight):
-    episodes = read_table(log, agent.model_class)
-    return agent.posterior.target_for(episodes)._replace(weight=weight / HORIZON)
-
-
-def sample_values(agent, weight, draws):
-    target, rng = target_at(agent, LOG, weight), np.random.default_rng(1)
-    return results.sample_posterior(agent.sampler, target, draws, 4, rng)["posterior"]["value"]
+def sample_values(agent, weight, draws, log=LOG):
+    target = agent.posterior.target_for(read_table(log, agent.model_class))
+    target, rng = target._replace(weight=weight / HORIZON), np.random.default_rng(1)
+    return results.sample_posterior(agent.sampler, target, draws, 2, rng)["posterior"]["value"]
 
 
 def test_the_second_mode_is_rare_without_optimism_and_common_with_it(base_values):
@@ -55,10 +61,21 @@ def test_the_second_mode_is_rare_without_optimism_and_common_with_it(base_values
     assert weighted_mean(base_values > SHORT_CUT, 30 / HORIZON * base_values)[0] > 0.5
 
 
-@pytest.mark.parametrize("weight", [2, 10, 30])
 @pytest.mark.parametrize("sampler", ["conjugate", "nuts"])
-def test_batches_match_importance_sampling(agents, base_values, sampler, weight):
-    values = sample_values(agents[sampler], weight, 1000).values
+def test_batches_match_importance_sampling_on_one_mode(agents, sampler):
+    base, values = (
+        river_values(EVEN_LOG, 40_000),
+        sample_values(agents[sampler], 20, 800, EVEN_LOG),
+    )
+    assert (base > SHORT_CUT).mean() < 1e-3
+    assert z_score(values, base, 20 / HORIZON * base) < 4
+    assert z_score(values, base, 0 * base) > 6, "optimism must matter"
+
+
+@pytest.mark.parametrize("weight", [10, 30])
+@pytest.mark.parametrize("sampler", ["conjugate", "nuts"])
+def test_batches_match_importance_sampling_on_two_modes(agents, base_values, sampler, weight):
+    values = sample_values(agents[sampler], weight, 1500).values
     tilt = weight / HORIZON * base_values
     assert z_score(values, base_values, tilt) < 4
     assert z_score(values > SHORT_CUT, base_values > SHORT_CUT, tilt) < 4
@@ -73,43 +90,66 @@ def test_the_comparison_catches_a_sampler_that_only_climbs_halfway(
     assert z_score(values, base_values, 10 / HORIZON * base_values) > 6
 
 
-def replay(agent, weight, seeds, stops):
-    """Tell the log an episode at a time, asking in between, and note V_M at some episodes."""
-    episodes = read_table(LOG, agent.model_class)
-    targets = [
-        agent.posterior.target_for(episodes.between(0, told))._replace(weight=weight / HORIZON)
-        for told in range(max(stops) + 1)
-    ]
-    values = np.empty((seeds, len(targets)))
+def replay(template, weight, seeds):
+    """Tell the log an episode at a time and ask in between. Return (episodes told, seed) values."""
+    tables = [rows.to_dict("list") for _, rows in SUDDEN_LOG.groupby("episode")]
+    values = np.empty((len(tables) + 1, seeds))
     for seed in range(seeds):
-        chain = agent.sampler.chain(np.random.default_rng(seed))
-        values[seed] = [chain.draw(target).plan(0).value for target in targets]
-    return values[:, stops].T
+        agent = mops.MOPS(template.model_class, optimism=lambda t: weight / HORIZON / t, seed=seed)
+        agent.sampler = template.sampler  # which has read the prior, and compiled it if need be
+        for told, table in enumerate([*tables, []]):
+            values[told, seed] = agent.ask(0).value
+            agent.tell(table)
+    return values
+
+
+@functools.cache
+def sorted_values(told):
+    return np.sort(river_values(SUDDEN_LOG[: 20 * told], 100_000))
+
+
+def fit(values, told, weight):
+    """The p-value of the values' ranks in the posterior after that many episodes."""
+    base = sorted_values(told)
+    mass = np.exp(weight / HORIZON * base).cumsum()
+    return stats.kstest(np.interp(values, base, mass / mass[-1]), "uniform").pvalue
 
 
 @pytest.mark.parametrize("weight", [10, 30])
-def test_asked_values_follow_the_posterior_as_data_arrives(weight):
-    stops, values = (3, 20, 50), np.empty((150, 51))
-    tables = [{name: rows[name].tolist() for name in rows} for _, rows in LOG.groupby("episode")]
-    template = make_agent("conjugate")
-    for seed in range(len(values)):
-        agent = mops.MOPS(template.model_class, optimism=lambda t: weight / HORIZON / t, seed=seed)
-        agent.sampler = template.sampler  # which has read the prior already
-        for told in range(values.shape[1]):
-            values[seed, told] = agent.ask(0).value
-            agent.tell(tables[told])
-    for told in stops:
-        base = river_values(LOG[LOG["episode"] < told], 100_000)
-        assert z_score(values[:, told], base, weight / HORIZON * base) < 4
+@pytest.mark.parametrize("sampler", ["conjugate", "nuts"])
+def test_asked_values_follow_the_posterior_as_data_arrives(agents, sampler, weight):
+    values = replay(agents[sampler], weight, 40)
+    for told in STOPS:
+        assert fit(values[told], told, weight) > 0.001
+    assert fit(values[8], 10, weight) < 1e-5, "a chain that is two episodes behind must fail"
 
 
-def test_the_nuts_chain_follows_the_posterior_as_data_arrives(agents):
-    stops = [2, 8, 20]
-    for told, values in zip(stops, replay(agents["nuts"], 10, 30, stops), strict=True):
-        base = river_values(LOG[LOG["episode"] < told], 100_000)
-        assert z_score(values, base, 10 / HORIZON * base) < 4
-    stale = river_values(LOG[LOG["episode"] < 2], 20_000)[:30]
-    assert z_score(stale, base, 10 / HORIZON * base) > 4, "a chain that lags must not pass"
+def test_tuning_stays_fit_while_the_posterior_narrows(agents):
+    agent = agents["nuts"]
+    chain = agent.sampler.chain(np.random.default_rng(0))
+    for rights in (2, 1000):
+        log = lopsided_river_log(rights, lefts=2)
+        target = agent.posterior.target_for(read_table(log, agent.model_class))._replace(weight=0.1)
+        scores = [chain.draw(target).scores() for _ in range(400)][250:]
+        assert 0.7 < np.mean([x["acceptance_rate"] for x in scores]) < 0.95
+        assert np.mean([x["n_steps"] for x in scores]) < 100
+        base = river_values(log, 40_000)
+        assert z_score([x["value"] for x in scores], base, 0.1 * base) < 4
+
+
+def test_pm_sample_on_the_agents_model(base_values):
+    agent = make_agent("auto", optimism=lambda episodes: 10 / HORIZON / episodes)
+    model = agent.model
+    agent.tell(LOG)
+    idata = pm.sample(
+        400, tune=300, chains=2, cores=1, model=model, random_seed=0, progressbar=False
+    )
+    assert [potential.name for potential in model.potentials] == [
+        "reward",
+        "transition",
+        "optimism",
+    ]
+    assert z_score(idata["posterior"]["value"], base_values, 10 / HORIZON * base_values) < 4
 
 
 def test_200_rounds_compile_once_in_flat_memory(caplog, monkeypatch):
