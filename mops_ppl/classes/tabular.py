@@ -112,7 +112,8 @@ class Tabular(FiniteStateClass):
 
     def default_prior(self, name: str) -> Any:
         if name == "P":
-            return tabular_prior.transitions(self.dims["P"], self.shapes["P"])
+            known = self.rewards is not None
+            return tabular_prior.transitions(self.dims["P"], self.shapes["P"], known)
         if name == "R":
             return tabular_prior.mean_rewards(self.pair_dims, self.reward_range)
         return tabular_prior.precisions(self.pair_dims, self.reward_range)

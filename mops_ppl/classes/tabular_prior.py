@@ -7,6 +7,9 @@ Transitions
     has few successors. Both are learned, from priors that lean to small values: hopes of a
     shortcut to some far state cost more regret than anything else. The pull on `spread` grows
     with the number of states, so that it gives way to many successors a state, not to many states.
+    It eases as moves become deterministic: one try then settles where an action leads, so the
+    hope that an untried one leads somewhere new costs little, and it is what finds a goal.
+    With known rewards there is no pull, as that hope is then the only reason to try an action.
 Mean rewards
     A mixture, with learned weights, of a uniform part and narrow lumps at the ends of the range and
     at zero, where most rewards of most problems lie.
@@ -24,12 +27,14 @@ import pytensor.tensor as pt
 from scipy.special import log_softmax, wrightomega
 
 CONCENTRATION = (8.0, 1.4)  # shape and scale of an inverse gamma
-SPREAD = (0.04, 1.7)  # median, and the precision of its logarithm for each state
+SPREAD = (0.04, 0.03)  # its median is the first, plus the second over the concentration
+SPREAD_PULL = 1.0  # the precision of its logarithm, for each state
+OPEN_SPREAD = (2.0, 0.0, 1.25)  # `SPREAD` and the sd of the logarithm, when rewards are known
 LUMP_WIDTH = 1e-5  # sd, as a share of the range; a lump's offset from its end adds up in V
-UNIFORM_WEIGHT, LUMPS_WEIGHT = 4.0, 2.0  # beta parameters of the uniform part's share
-TOP_WEIGHT, OTHER_WEIGHT = 35.0, 8.0  # Dirichlet parameters of the lumps' shares of the remainder
-ETA_SHAPE = 8.0
-ETA_RATE = (300.0, 1.2)  # index and floor of a Pareto, for a reward range of width 1
+UNIFORM_WEIGHT, LUMPS_WEIGHT = 2.0, 1.0  # beta parameters of the uniform part's share
+TOP_WEIGHT, OTHER_WEIGHT = 20.0, 4.0  # Dirichlet parameters of the lumps' shares of the remainder
+ETA_SHAPE = 12.0
+ETA_RATE = (100.0, 1.35)  # index and floor of a Pareto, for a reward range of width 1
 
 
 class RewardParts(NamedTuple):
@@ -52,9 +57,11 @@ def reward_parts(reward_range: tuple[float, float]) -> RewardParts:
     return RewardParts(["uniform", *lumps], list(centres), width, [UNIFORM_WEIGHT, *weights])
 
 
-def spread_prior(shape: tuple[int, ...]) -> tuple[float, float]:
-    """Return the mean and sd of log `P_spread`, for a `P` of this shape."""
-    return math.log(SPREAD[0]), (SPREAD[1] * math.prod(shape[:-2])) ** -0.5
+def spread_prior(shape: tuple[int, ...], known_rewards: bool) -> tuple[float, float, float]:
+    """Return `SPREAD` and the sd of log `P_spread`, for a `P` of this shape."""
+    if known_rewards:
+        return OPEN_SPREAD
+    return *SPREAD, (SPREAD_PULL * math.prod(shape[:-2])) ** -0.5
 
 
 def eta_rate_prior(reward_range: tuple[float, float]) -> tuple[float, float]:
@@ -62,10 +69,11 @@ def eta_rate_prior(reward_range: tuple[float, float]) -> tuple[float, float]:
     return ETA_RATE[0], ETA_RATE[1] * (reward_range[1] - reward_range[0]) ** 2
 
 
-def transitions(dims: tuple[str, ...], shape: tuple[int, ...]) -> Any:
+def transitions(dims: tuple[str, ...], shape: tuple[int, ...], known_rewards: bool) -> Any:
     """Add `P` and its hyperparameters to the model in context."""
     concentration = pm.InverseGamma("P_concentration", *CONCENTRATION)
-    spread = pm.LogNormal("P_spread", *spread_prior(shape))
+    least, extra, sd = spread_prior(shape, known_rewards)
+    spread = pm.LogNormal("P_spread", pt.log(least + extra / concentration), sd)
     known = pm.modelcontext(None).named_vars
     # In a posterior the counts choose the coordinates. The distribution of P never depends on them.
     if "transition_count" in known:

@@ -48,7 +48,8 @@ def test_a_pin_leaves_the_dirichlet_alone(shape, pin):
 def described(size):
     rng = np.random.default_rng(0)
     concentration = CONCENTRATION[1] / rng.gamma(CONCENTRATION[0], size=(size, 1, 1, 1))
-    spread = rng.lognormal(*spread_prior((S, A, S)), size=(size, 1, 1, 1))
+    least, extra, sd = spread_prior((S, A, S), known_rewards=False)
+    spread = rng.lognormal(np.log(least + extra / concentration), sd)
     alpha = rng.gamma(spread / S, concentration / spread, (size, S, 1, S)).clip(1e-200)
     return dirichlet_rows(rng, np.broadcast_to(alpha, (size, S, A, S)))
 

@@ -32,7 +32,8 @@ def default_transitions(rng):
     """Draws that lean to the transitions seen, which the prior seldom has, and log prior / law."""
     shape, scale = tabular_prior.CONCENTRATION
     concentration = scale / rng.gamma(shape, size=(SIZE, 1, 1, 1))
-    spread = rng.lognormal(*tabular_prior.spread_prior((S, A, S)), size=(SIZE, 1, 1, 1))
+    least, extra, sd = tabular_prior.spread_prior((S, A, S), known_rewards=False)
+    spread = rng.lognormal(np.log(least + extra / concentration), sd)
     rate, tilt = spread / concentration, 0.7 * counts_of(LOG, S, A)
     seen = tilt.any(axis=1, keepdims=True)
     # A state's alpha is a gamma total times Dirichlet shares.

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("error::mops_ppl.SamplingWarning")
 
 @pytest.mark.parametrize("eta_prime", [1.0, 0.7])
 def test_the_default_prior(eta_prime):
-    agent, posterior = posterior_of(eta_prime=eta_prime)
+    agent, posterior = posterior_of(draws=4000, eta_prime=eta_prime)
     assert agent.sampler.name == "conjugate"
     assert default_z(posterior, eta_prime) < 4.5
     assert default_z(posterior, eta_prime / 3) > 6, "the check must have power"

@@ -22,6 +22,8 @@ from mops_ppl.samplers.conjugate.transitions import (
 )
 from mops_ppl.samplers.conjugate.variates import TINY, gamma, kernel, minus_log_beta, table_count
 
+SMALLEST = 1e-200  # a size of alpha whose shares still stay clear of underflow
+
 
 @kernel
 def _augment(
@@ -110,15 +112,21 @@ def augment_all(
 
 
 @kernel
+def _log_hyperprior(prior: RowPrior, log_concentration: float, log_spread: float) -> float:
+    shape, scale, least, extra, sd = prior.hyperprior
+    inverse = math.exp(-log_concentration)
+    gap = (log_spread - math.log(least + extra * inverse)) / sd
+    return -shape * log_concentration - scale * inverse - 0.5 * gap * gap
+
+
+@kernel
 def _log_marginal(
     prior: RowPrior, data: Tallies, log_concentration: float, log_spread: float, work: Scratch
 ) -> float:
     """The log-density of the two top-level parameters given T and L, with alpha integrated out."""
-    shape, scale, centre, sd = prior.hyperprior
     spread, log_rate = math.exp(log_spread), log_spread - log_concentration
     rate, pull = math.exp(log_rate), spread / data.columns.shape[1]
-    total = -shape * log_concentration - scale * math.exp(-log_concentration)
-    total -= 0.5 * ((log_spread - centre) / sd) ** 2
+    total = _log_hyperprior(prior, log_concentration, log_spread)
     first, rising = 0, 1.0
     for site in range(len(data.n_seen)):
         if data.n_seen[site] == 0:
@@ -150,7 +158,7 @@ def _update_augmented(
     for _ in range(4):
         size = (1.5 + 4 * rng.random()) / math.sqrt(4 + tables)
         x_new = x + size * rng.standard_normal()
-        y_new = y + min(1.5 * size, prior.hyperprior[3]) * rng.standard_normal()
+        y_new = y + min(1.5 * size, prior.hyperprior[-1]) * rng.standard_normal()
         proposed = _log_marginal(prior, data, x_new, y_new, work)
         if current - proposed < rng.standard_exponential():
             x, y, current = x_new, y_new, proposed
@@ -190,10 +198,10 @@ def _scale_site(data: Tallies, site: int, rows: Transitions, factor: float) -> N
 @kernel
 def _rescale_all(rng: Generator, prior: RowPrior, data: Tallies, rows: Transitions) -> None:
     """Scale the concentration and every alpha together, which leaves alpha's prior as it is."""
-    shape, scale, _, _ = prior.hyperprior
+    x, y = math.log(rows.hyper[CONCENTRATION]), math.log(rows.hyper[SPREAD])
     step = rng.standard_normal() * len(data.transitions) ** (-0.4 * rng.random())
     factor = math.exp(step)
-    gain = -shape * step - scale / rows.hyper[CONCENTRATION] * (1 / factor - 1)
+    gain = _log_hyperprior(prior, x + step, y) - _log_hyperprior(prior, x, y)
     for site in range(len(data.n_seen)):
         gain += _site_likelihood(prior, data, site, rows, factor)
         gain -= _site_likelihood(prior, data, site, rows, 1.0)
@@ -211,9 +219,14 @@ def _rescale_each(rng: Generator, prior: RowPrior, data: Tallies, rows: Transiti
     for site in range(len(data.n_seen)):
         if data.n_seen[site] == 0:
             continue
-        step = 2.5 * rng.standard_normal() / math.sqrt(data.n_seen[site])
-        factor = math.exp(step)
-        gain = spread * step - rate * prior_total(prior, rows, data, site, 0) * (factor - 1)
+        size = rate * prior_total(prior, rows, data, site, 0)
+        if rng.random() < 0.5:
+            # Where the data allows any small size, the prior's spans many powers of ten.
+            factor, gain = max(gamma(rng, spread), SMALLEST) / size, 0.0
+        else:
+            step = 2.5 * rng.standard_normal() / math.sqrt(data.n_seen[site])
+            factor = math.exp(step)
+            gain = spread * step - size * (factor - 1)
         gain += _site_likelihood(prior, data, site, rows, factor)
         gain -= _site_likelihood(prior, data, site, rows, 1.0)
         if -gain < rng.standard_exponential():

@@ -23,7 +23,8 @@ from mops_ppl.samplers.base import Draw, SamplingWarning, State, nest, unnest
 
 # Extra sweeps for each e-fold growth of the data, during which the posterior changes most.
 CATCH_UP = 20
-HYPER_SHARE = 0.1
+# Hyperparameters pool all the data, so they drift slowly, and moving them costs several draws.
+HYPER_SHARE, CATCH_UP_HYPER_SHARE = 0.04, 0.5
 MAX_RUNGS = 8
 MAX_SWEEPS = 60
 MAX_TILT = 15.0
@@ -134,8 +135,9 @@ class Ladder:
         self._episodes, self._rows = history.n_episodes, history.n_rows
         if growth > 0.5:
             self._n_spread, self._last_value = 0, math.nan
+        share = 1.0 if growth > 0.5 else CATCH_UP_HYPER_SHARE
         for _ in range(int(CATCH_UP * growth + self._rng.random())):
-            self.sweep(target, self.tilt(target), 1.0)
+            self.sweep(target, self.tilt(target), share)
 
     def sweep(self, target: Target, tilt: float, hyper_share: float) -> None:
         """Move every rung once, then offer swaps. For a fixed `tilt` this is exact MCMC."""

@@ -93,6 +93,10 @@ class Particle:
         self.point: State = {}
         self.solution: tuple[float, np.ndarray, np.ndarray] | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A box cannot be copied, so a copy makes its own.
+        return Particle, (self.model,), (None, {"point": self.point})
+
 
 class TabularKernel:
     """A `Kernel` for `Tabular`."""
@@ -104,6 +108,9 @@ class TabularKernel:
         self._walker = None if family.density is None else Walker(family.density, rng)
         self._statistics: object = None
         self._setting: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_statistics": None, "_setting": None}
 
     def setting(self, target: Target) -> Any:
         """Return the boxed `Setting` for a target's data."""

@@ -35,12 +35,13 @@ class TransitionBlock:
     """
 
     def __init__(self, model_class: Tabular, user: pm.Model | None, eta_prime: float) -> None:
-        log_spread, sd = tabular_prior.spread_prior(model_class.shapes["P"])
-        hyperprior = (*tabular_prior.CONCENTRATION, log_spread, sd)
+        known = model_class.rewards is not None
+        least, extra, sd = tabular_prior.spread_prior(model_class.shapes["P"], known)
+        hyperprior = (*tabular_prior.CONCENTRATION, least, extra, sd)
         self._log_density: Callable[[float], Any] | None = None
         if user is None or "P" not in user.named_vars:
             self.prior = RowPrior(True, False, np.ones((1, 1)), hyperprior, eta_prime)
-            self.start, self.names = [1.0, math.exp(log_spread)], ["P_concentration", "P_spread"]
+            self.start, self.names = [1.0, least + extra], ["P_concentration", "P_spread"]
             self.description = "P has the default hierarchy"
             return
         variable = reading.lone_distribution(user, "P")

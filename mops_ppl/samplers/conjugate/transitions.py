@@ -16,6 +16,7 @@ from mops_ppl.history.counts import Tallies
 from mops_ppl.samplers.conjugate.variates import TINY, dirichlet, gamma, kernel
 
 ROUNDING = 2.0**-53
+STICKS = 36  # about how many it takes to reach rounding, for each unit of concentration
 CONCENTRATION, SPREAD = 0, 1  # places in `Transitions.hyper`
 
 
@@ -25,7 +26,7 @@ class RowPrior(NamedTuple):
     shared: bool
     dense: bool  # draw every column, so that no entry is exactly 0
     table: np.ndarray  # (row, column), or (1, 1) when all are equal
-    hyperprior: tuple[float, float, float, float]
+    hyperprior: tuple[float, ...]  # the constants of the hierarchy
     eta_prime: float
 
 
@@ -74,6 +75,31 @@ def prior_total(prior: RowPrior, rows: Transitions, data: Tallies, site: int, ro
 
 
 @kernel
+def _split_rest(rng: Generator, pull: float, unseen: np.ndarray, work: Scratch) -> int:
+    """Draw the shares of a site's unseen columns in their total alpha, each Dirichlet(`pull`).
+
+    Return how many are above rounding. `work` then lists them and their shares.
+    """
+    columns, shares = work.slots[0], work.vectors[2]
+    if STICKS * pull >= 1:
+        for place in range(len(unseen)):
+            columns[place], work.vectors[0, place] = unseen[place], pull
+        dirichlet(rng, work.vectors[0], len(unseen), shares)
+        return len(unseen)
+    listed, left = 0, 1.0
+    while left > ROUNDING:
+        column, place = unseen[int(rng.random() * len(unseen))], 0
+        while place < listed and columns[place] != column:
+            place += 1
+        if place == listed:
+            columns[place], shares[place], listed = column, 0.0, listed + 1
+        remainder = left * math.exp(-rng.standard_exponential() / (pull * len(unseen)))
+        shares[place] += left - remainder
+        left = remainder
+    return listed
+
+
+@kernel
 def draw_site(
     rng: Generator, prior: RowPrior, data: Tallies, site: int, rows: Transitions, work: Scratch
 ) -> None:
@@ -87,16 +113,15 @@ def draw_site(
         rest, pull = rows.alpha[site, 0], rows.hyper[SPREAD] / n_columns
     else:
         rest, pull = rows.hyper[CONCENTRATION] * prior.table[0, 0] * n_rest, math.inf
-    # Both ways are exact. Stick-breaking takes about 36 sticks per unit of concentration.
-    dense = prior.dense or n_rest <= 1 + 12 * rest
+    # Either list the rest's columns once for all rows, or break sticks in each. Both are exact,
+    # and a listed column costs about three sticks.
+    dense = prior.dense or n_rest * min(1.0, STICKS * pull) <= 1 + STICKS / 3 * rest
     if dense and prior.shared and n_rest:
-        for place in range(n_rest):
-            shapes[place] = pull
-        dirichlet(rng, shapes, n_rest, split)
+        n_rest = _split_rest(rng, pull, order[n_seen:], work)
     n_urn = n_drawn = 0
     for row in range(site * n_actions, (site + 1) * n_actions):
         used = np.int64(rows.start[row])
-        size = n_columns if dense else n_seen
+        size = n_seen + n_rest if dense else n_seen
         for place in range(size):
             if place >= n_seen and prior.shared:
                 shapes[place] = rest * split[place - n_seen]
@@ -113,7 +138,9 @@ def draw_site(
             weights[0] = 1.0
         for place in range(size):
             if place < n_seen or prior.dense or weights[place] > ROUNDING:
-                rows.column[used], rows.probability[used] = order[place], weights[place]
+                listed = prior.shared and place >= n_seen
+                rows.column[used] = work.slots[0, place - n_seen] if listed else order[place]
+                rows.probability[used] = weights[place]
                 used += 1
         first, left = used, 0.0 if dense else weights[size]
         while left > ROUNDING:
