@@ -21,13 +21,13 @@ from mops_ppl.results.drawn import Drawn, Tables, has_tables
 from mops_ppl.samplers import Chain, Enumeration, SamplingWarning
 from mops_ppl.samplers.conjugate.ladder import Ladder
 
-FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS = 4, 8, 200
+FEWEST_DRAWS, USUAL_DRAWS, MOST_DRAWS = 4, 7, 200
 # Draws for each episode of the run. Where drawing is slow it is all of the run's cost, and the
 # fixed costs of a checkpoint hardly count.
-QUICK_SHARE, SLOW_SHARE = 0.048, 0.1
+QUICK_SHARE, SLOW_SHARE = 0.042, 0.1
 # An agent's first run gets this many draws however short it is, so that its record shows a curve:
 # all of them if the model has few (step, state, action) cells, and else one for every two episodes.
-FIRST_BUDGET, SMALL = 48, 20_000
+FIRST_BUDGET, SMALL = 42, 20_000
 # Leading digits of the checkpoints and the first of them, from fine to coarse.
 _GRIDS = (((1, 2, 5), 2), ((1, 3), 10), ((1,), 10), ((), 1))
 
