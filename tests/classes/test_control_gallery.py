@@ -29,13 +29,14 @@ OWN = MODELS / "own_class.py"
 )
 def test_a_model_file_runs_and_its_saved_agent_carries_on(file, sampler, variable, tmp_path):
     path = str(MODELS / f"{file}.py")
-    options = ["--episodes=2", "--seed=0", "--draws=10", "--chains=1", "--optimism=1e-6"]
+    optimism = 0.0 if file == "pendulum" else 1e-6  # which spares it hundreds of plans
+    options = ["--episodes=2", "--seed=0", "--draws=10", "--chains=1", f"--optimism={optimism}"]
     assert main(["run", path, *options, f"--out={tmp_path}", "--quiet"]) == 0
     with xr.open_datatree(tmp_path / "result.nc") as result:
         assert result.attrs["sampler"].startswith(sampler) and variable in result.posterior
     names = runpy.run_path(path)
     problem, env = (names["model_class"], names["prior"]), names["env"]
-    whole = mops.run(mops.MOPS(*problem, optimism=1e-6, seed=0), env, 3, False, record=False)
+    whole = mops.run(mops.MOPS(*problem, optimism=optimism, seed=0), env, 3, False, record=False)
     rest = mops.run(mops.load(tmp_path / "agent.nc", *problem), env, 1, False, record=False)
     np.testing.assert_array_equal(rest.model_value, whole.model_value[2:])
 
