@@ -34,7 +34,7 @@ def default_transitions(rng):
     concentration = scale / rng.gamma(shape, size=(SIZE, 1, 1, 1))
     least, extra, sd = tabular_prior.spread_prior((S, A, S), known_rewards=False)
     spread = rng.lognormal(np.log(least + extra / concentration), sd)
-    rate, tilt = spread / concentration, 0.7 * counts_of(LOG, S, A)
+    rate, tilt = spread / concentration, 0.4 * counts_of(LOG, S, A)
     seen = tilt.any(axis=1, keepdims=True)
     # A state's alpha is a gamma total times Dirichlet shares.
     pull, n_seen = np.broadcast_to(spread / S, (SIZE, S, 1, S)), seen.sum(axis=-1, keepdims=True)
