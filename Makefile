@@ -4,26 +4,41 @@ BIN := .venv/bin
 UV := .venv-uv/bin/uv
 CONSTRAINTS := .ci/constraints.txt
 INSTALL := $(UV) pip install --quiet --compile-bytecode
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 PROJECT := --editable . --requirements pyproject.toml --all-extras --group dev
 
 # pyenv's shims reach only the version it has selected, so show uv the others too.
 NEW_VENV := PATH="$$PATH$$(for bin in "$${PYENV_ROOT:-$$HOME/.pyenv}"/versions/*/bin; \
 	do printf ':%s' "$$bin"; done)" $(UV) venv --quiet --no-project --allow-existing
 
-.PHONY: demo test lint setup setup-bench constraints .venv-peer
+.PHONY: demo test lint docs notebooks bench setup setup-bench constraints .venv-peer
 
 demo: setup
 	$(BIN)/mops run FrozenLake-v1 --horizon 30 --episodes 3000 --seed 0 --out out/ --overwrite
 
 # A file stays on one worker, so that its tests share their compiled models.
 test: setup
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	$(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# Builds the manual into site/, and runs the examples of its pages and of the README.
+docs: setup
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+	$(ONE_THREAD) $(BIN)/pytest -n 2 tests/test_docs.py -m docs
+
+# Runs every notebook, two at a time. With SAVE=--inplace it stores their outputs.
+notebooks: setup
+	ls notebooks/*.ipynb | PATH="$(CURDIR)/$(BIN):$$PATH" $(ONE_THREAD) \
+		xargs -P 2 -n 1 jupyter execute $(SAVE)
+
+# Measures beside the peers, and rewrites the figures in docs/benchmarks.md.
+bench: setup-bench .venv-peer
+	$(ONE_THREAD) $(BIN)/python -m benchmarks $(PARTS)
 
 setup: .venv/.installed
 

@@ -1,23 +1,18 @@
 """Regret and episodes per CPU second, beside rlberry's PSRL.
 
-    make setup-bench .venv-peer
-    .venv/bin/python benchmarks/learning.py --seeds 3
-
 Each run is a record in the form that `psrl.py` prints. Ours times the whole of `mops.run` at its
 defaults, with the regret meter and the recording. PSRL's times `fit` alone.
 """
 
-import argparse
 import json
 import subprocess
 import time
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from problems import MAIN, PROBLEMS, SECOND, curve
 
 import mops_ppl as mops
+from benchmarks.problems import MAIN, PROBLEMS, SECOND, curve
 
 HERE = Path(__file__).resolve().parent
 PEER = HERE.parent / ".venv-peer" / "bin" / "python"
@@ -87,41 +82,3 @@ def measure_speed(seeds=SPEED_SEEDS):
                 record = ours(name, seed, setting)
                 records.append(record | {"environment_seconds": step * record["steps"]})
     return records
-
-
-def regret_table(records):
-    """Return mean regret by problem and setting, with the ratios that the targets are about."""
-    regret = pd.DataFrame(records).groupby(["problem", "setting"], sort=False)["regret"]
-    table = regret.mean().unstack()
-    table["practical s.e."] = regret.sem().unstack()["practical"]
-    table["of default"] = table["practical"] / table["PSRL default"]
-    table["of tuned"] = table["practical"] / table["PSRL tuned"]
-    table["worst seed / mean"] = regret.max().unstack()["practical"] / table["practical"]
-    table.loc["geometric mean of the four"] = np.exp(np.log(table.loc[list(MAIN)]).mean())
-    return table
-
-
-def speed_table(records):
-    """Return median episodes per CPU second, and their ratio to PSRL's."""
-    runs = pd.DataFrame(records).set_index(["problem", "setting"])
-    rates = (runs["episodes"] / runs["cpu_seconds"]).groupby(level=[0, 1], sort=False)
-    table = rates.median().unstack()
-    for setting in ("practical", "no optimism"):
-        table[f"{setting} / PSRL"] = table[setting] / table["PSRL default"]
-    alone = (runs["episodes"] / runs["environment_seconds"]).xs("practical", level=1)
-    table["environment alone / PSRL"] = alone.groupby(level=0).median() / table["PSRL default"]
-    return table
-
-
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--seeds", type=int, default=20)
-    seeds = parser.parse_args().seeds
-    print(speed_table(measure_speed(min(seeds, SPEED_SEEDS))).round(2).to_string())
-    print(regret_table(measure_regret(seeds)).round(2).to_string())
-
-
-if __name__ == "__main__":
-    main()

@@ -1,20 +1,15 @@
-"""Long runs and large problems: episode 100,000, Taxi, ICU-Sepsis, and DeepSea up to size 50.
+"""Long runs and large problems: episode 100,000, Taxi, ICU-Sepsis, and DeepSea up to size 50."""
 
-make setup-bench .venv-peer
-.venv/bin/python benchmarks/scale.py
-"""
-
-import json
 import multiprocessing
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 import gymnasium as gym
-import learning
 import numpy as np
 
 import mops_ppl as mops
+from benchmarks import learning
 
 SEA_SIZES = range(10, 51, 10)
 SEA_EPISODES = 10_000
@@ -89,7 +84,3 @@ def measure():
         **{name: large(name) for name in PEER_EPISODES},
         "deep_sea": {size: [deep_sea(size, seed) for seed in range(3)] for size in SEA_SIZES},
     }
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(), indent=2))
