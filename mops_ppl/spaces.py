@@ -122,7 +122,7 @@ class Box:
         self.low = np.full(self.size, low, dtype=float)
         self.high = np.full(self.size, high, dtype=float)
         if not (self.low <= self.high).all():
-            raise ValueError(f"The {name} bounds need low <= high, not {low} and {high}.")
+            raise ValueError(f"The {name} bounds need low <= high, not {low!s} and {high!s}.")
 
     def encode(self, value: Any) -> np.ndarray:
         """Return one member as a float vector."""

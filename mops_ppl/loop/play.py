@@ -49,7 +49,8 @@ class Player:
             raise ValueError("This class needs a context: reset() must give info['context'].")
         act = policy.plan.action if policy.probe is None else policy.action
         last = policy.probe_step if agent.preset == "paper" else None
-        states, actions, rewards = [state], [], []
+        states, actions = [state], []
+        rewards: list[Any] = []
         for step in range(model_class.horizon if last is None else last + 1):
             action = act(step, state)
             observation, reward, terminated, truncated, _ = env_step(decode(action))

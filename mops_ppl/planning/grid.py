@@ -66,7 +66,8 @@ class Grid:
 
     def blurs(self, noise: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Return each axis's (node, node) matrix of moves by the noise, and its slope in the sd."""
-        matrices, slopes = [], []
+        matrices: list[np.ndarray] = []
+        slopes: list[np.ndarray] = []
         for size, spacing, sd in zip(self.shape, self.spacing, noise, strict=True):
             rows = np.arange(size)[:, None]
             reached = rows + NOISE_POINTS * (sd / spacing)

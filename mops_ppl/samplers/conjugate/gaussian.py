@@ -162,7 +162,7 @@ class GaussianKernel:
 
     def start(self, target: Target) -> Particle:
         shape, normal = self.family.mean.shape, self._rng.standard_normal
-        return self._inside_support(Particle(normal(shape), normal(shape[0])), target)
+        return self._inside_support(Particle(normal(shape), normal(shape[:1])), target)
 
     def absorb(
         self, particle: Particle, spare: Particle, episodes: Episodes, target: Target

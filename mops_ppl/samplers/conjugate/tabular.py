@@ -50,9 +50,9 @@ class TabularFamily:
         except Declined as reason:
             self.density, rewards = self._reward_density(), f"NUTS proposes the rest, as {reason}"
         self.description = f"{self.rows.description}; {rewards}"
-        self.dims = {"R_weights": ("R_part",)}
+        self.dims: dict[str, tuple[str, ...]] = {"R_weights": ("R_part",)}
         if posterior.target.eta is None and (user is None or "eta" not in user.named_vars):
-            self.dims["eta"] = model_class.pair_dims  # type: ignore[assignment]
+            self.dims["eta"] = model_class.pair_dims
         self.coords = {"R_part": tabular_prior.reward_parts(model_class.reward_range).names}
 
     def kernel(self, rng: np.random.Generator) -> "TabularKernel":

@@ -157,8 +157,16 @@ class RewardBlock:
         family = next((family for family in fields if reading.is_a(variable, family)), None)
         if family is None:
             raise Declined("'R' is not uniform, beta, normal or truncated normal")
-        low, high = (0, 1) if family is pm.Beta else (-np.inf, np.inf)
-        read = {"low": low, "high": high, "a": 1, "b": 1, "mean": 0, "sd": np.inf}
+        read: dict[str, Any] = {
+            "low": -np.inf,
+            "high": np.inf,
+            "a": 1,
+            "b": 1,
+            "mean": 0,
+            "sd": np.inf,
+        }
+        if family is pm.Beta:
+            read |= {"low": 0, "high": 1}
         read |= dict(zip(fields[family], reading.constant_parameters(variable), strict=True))
         low, high, a, b, mean, sd = (np.broadcast_to(x, shape).ravel() for x in read.values())
         if not ((low < high) & (a > 0) & (b > 0) & (sd > 0) & np.isfinite(mean)).all():
