@@ -199,7 +199,7 @@ def _scale_site(data: Tallies, site: int, rows: Transitions, factor: float) -> N
 def _rescale_all(rng: Generator, prior: RowPrior, data: Tallies, rows: Transitions) -> None:
     """Scale the concentration and every alpha together, which leaves alpha's prior as it is."""
     x, y = math.log(rows.hyper[CONCENTRATION]), math.log(rows.hyper[SPREAD])
-    step = rng.standard_normal() * len(data.transitions) ** (-0.4 * rng.random())
+    step = rng.standard_normal() * len(data.transitions) ** (-0.6 * rng.random())
     factor = math.exp(step)
     gain = _log_hyperprior(prior, x + step, y) - _log_hyperprior(prior, x, y)
     for site in range(len(data.n_seen)):

@@ -14,6 +14,7 @@ from mops_ppl.history.counts import Tallies, locate
 from mops_ppl.planning.induction import Rows, backward_induction
 from mops_ppl.samplers.conjugate import concentration as sizes
 from mops_ppl.samplers.conjugate import rewards, transitions
+from mops_ppl.samplers.conjugate.reward_weights import update_weights
 from mops_ppl.samplers.conjugate.rewards import PER_CELL, RewardPrior, Rewards
 from mops_ppl.samplers.conjugate.transitions import RowPrior, Scratch, Transitions
 from mops_ppl.samplers.conjugate.variates import kernel
@@ -65,7 +66,12 @@ def _propose(
     if hyper:
         if row_prior.shared:
             sizes.update_shared(rng, row_prior, data, model.rows, work)
-        rewards.update_hyperparameters(rng, reward_prior, data, model.cells, work.vectors)
+        first = int(2 * rng.random())  # either order, so that the pair is reversible
+        for turn in range(2):
+            if turn == first:
+                update_weights(rng, reward_prior, data, model.cells, work.evidence, work.vectors[0])
+            else:
+                rewards.update_hyperparameters(rng, reward_prior, data, model.cells, work.vectors)
     n_sites = len(data.n_seen)
     n_actions = len(data.transitions) // n_sites
     sure = int(rng.random() * n_sites) if share < 1 else 0

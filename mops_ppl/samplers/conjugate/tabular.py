@@ -116,16 +116,18 @@ class TabularKernel:
         """Return the boxed `Setting` for a target's data."""
         if target.statistics is not self._statistics:
             family, sites, columns = self.family, self._n_sites, self.family.model_class.n_columns
+            cells = held_rewards() if family.cells is None else family.cells.prior
             work = Scratch(
                 np.zeros((4, columns + 4)),
                 np.zeros((2, columns), np.int64),
                 np.zeros((sites * columns, 2)),
                 np.zeros(sites),
+                np.zeros((self._n_rows, cells.parts.shape[1])),
             )
             setting = moves.Setting(
                 self._rng,
                 family.rows.prior,
-                held_rewards() if family.cells is None else family.cells.prior,
+                cells,
                 cast(Counts, target.statistics).tallies,
                 work,
                 np.zeros(self._n_rows),

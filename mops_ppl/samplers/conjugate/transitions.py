@@ -48,6 +48,7 @@ class Scratch(NamedTuple):
     slots: np.ndarray  # (2, column) of int64
     seen: np.ndarray  # (site * column, 2): T_j and the part of L_j that is the column's own
     sites: np.ndarray  # (site,): the part of L_j that all columns share
+    evidence: np.ndarray  # (row, part): how well each part of the reward prior fits each cell
 
 
 @kernel
