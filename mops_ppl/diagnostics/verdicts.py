@@ -233,7 +233,7 @@ def _optimism(result: xr.DataTree, now: dict[str, float], scale: float) -> Answe
         evidence += f", and its policies lose {_round(cost, 2)} an episode in draws without it"
     refuted = result.attrs["optimism_weight"] * sure > MAX_DIVERGENCE
     if refuted and max(sure, cost) > NEGLIGIBLE * scale:
-        advice = "Lower optimism, or let it shrink like 1 / sqrt(episodes), as the default does."
+        advice = "Lower optimism, or let it shrink with the episodes, as the default does."
         return "bad", f"No. {evidence}.", advice
     return "good", f"Yes. {evidence}."
 

@@ -54,7 +54,10 @@ def advise(problems: str) -> str:
             "Divergences come from the prior's shape: keep Dirichlet concentrations above 0.05, "
             "and write hierarchies in non-centred form."
         )
-    return "Ask for more draws, or lower optimism if it is far above the default."
+    advice = "Ask for more draws, or lower optimism if it is far above the default."
+    if "R-hat" in problems:
+        advice += " If R-hat stays high, the chains sit in separate modes: smooth the prior."
+    return advice
 
 
 def warn_of_problems(problems: str, sampler: Sampler) -> None:

@@ -69,7 +69,7 @@ def test_intervals_cover_and_are_not_vacuous(kind, visits):
 
 
 def test_known_limit_sparse_bernoulli_rewards_miss_85_percent_at_100_visits():
-    # About 83.5%: where most pairs pay nothing, a lump of the prior swallows means near an end.
+    # About 82.5%: where most pairs pay nothing, a lump of the prior swallows means near an end.
     assert coverage(*LIMIT)[0] >= 0.8
 
 

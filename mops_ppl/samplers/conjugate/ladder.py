@@ -28,6 +28,7 @@ HYPER_SHARE, CATCH_UP_HYPER_SHARE = 0.04, 0.5
 MAX_RUNGS = 8
 MAX_SWEEPS = 60
 MAX_TILT = 15.0
+WEAK_TILT = 0.5  # below it most fresh draws are accepted, and small moves add little
 
 
 class Move(NamedTuple):
@@ -146,7 +147,7 @@ class Ladder:
         if height != len(rungs):
             self._resize(height)
         self._move(0, DEEP if random() < hyper_share else FRESH, target)
-        if tilt < 0.3:
+        if tilt < WEAK_TILT:
             return
         for rung in range(height):
             self._move(rung, self._small_move(tilt * (rung + 1) / height), target)
