@@ -13,6 +13,7 @@ import numpy as np
 
 import mops_ppl as mops
 from benchmarks.problems import MAIN, PROBLEMS, SECOND, curve
+from benchmarks.timing import timed
 
 HERE = Path(__file__).resolve().parent
 PEER = HERE.parent / ".venv-peer" / "bin" / "python"
@@ -31,9 +32,8 @@ def new_agent(name, seed, setting="practical"):
 def ours(name, seed, setting="practical", episodes=None):
     """Return the record of one run."""
     agent, env = new_agent(name, seed, setting)
-    started = time.process_time()
-    result = mops.run(agent, env, episodes or PROBLEMS[name].episodes, progressbar=False)
-    seconds = time.process_time() - started
+    episodes = episodes or PROBLEMS[name].episodes
+    seconds, result = timed(mops.run, agent, env, episodes, progressbar=False)
     labels = {"problem": name, "seed": seed, "setting": setting, "cpu_seconds": seconds}
     return labels | curve(result["regret"].values) | {"steps": int(result["steps"].sum())}
 

@@ -6,11 +6,11 @@ Times are CPU seconds in a warm process, without imports.
 """
 
 import tempfile
-import time
 
 import gymnasium as gym
 
 import mops_ppl as mops
+from benchmarks.timing import timed
 
 # (environment, horizon, reward range, episodes)
 CASES = [
@@ -20,20 +20,15 @@ CASES = [
 ]
 
 
-def seconds(function, *arguments):
-    start = time.process_time()
-    return function(*arguments), time.process_time() - start
-
-
 def measure(name, horizon, reward_range, episodes):
     """Return the seconds to summarise, to write and to rebuild, and the MB of the two files."""
     env = gym.make(name)
     agent = mops.MOPS(mops.Tabular.from_env(env, horizon, reward_range), seed=0)
     run = mops.run(agent, env, episodes, progressbar=False)
-    result, summarising = seconds(mops.diagnostics.summarise, agent, run)
+    summarising, result = timed(mops.diagnostics.summarise, agent, run)
     with tempfile.TemporaryDirectory() as folder:
-        paths, writing = seconds(mops.report.write_outputs, result, folder)
-        _, rebuilding = seconds(mops.report.rebuild, folder)
+        writing, paths = timed(mops.report.write_outputs, result, folder)
+        rebuilding, _ = timed(mops.report.rebuild, folder)
         return (summarising, writing, rebuilding), [path.stat().st_size / 1e6 for path in paths[:2]]
 
 

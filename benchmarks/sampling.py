@@ -12,7 +12,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import arviz as az
@@ -24,18 +23,12 @@ from scipy import stats
 
 import mops_ppl as mops
 from benchmarks import plain_pymc
+from benchmarks.timing import timed
 
 EPISODES, HORIZON, ETA = 1000, 20, 2.0
 RIVER = mops.Tabular(6, 2, HORIZON)
 # Plain PyMC takes 100 tuning steps for its one draw of a round.
 TUNE = 100
-
-
-def timed(function, *args, **kwargs):
-    """Return a call's CPU seconds and its result."""
-    started = time.process_time()
-    result = function(*args, **kwargs)
-    return time.process_time() - started, result
 
 
 def agent_with(transitions, **settings):

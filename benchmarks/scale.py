@@ -2,7 +2,6 @@
 
 import multiprocessing
 import resource
-import time
 from concurrent.futures import ProcessPoolExecutor
 
 import gymnasium as gym
@@ -10,6 +9,7 @@ import numpy as np
 
 import mops_ppl as mops
 from benchmarks import learning
+from benchmarks.timing import timed
 
 SEA_SIZES = range(10, 51, 10)
 SEA_EPISODES = 10_000
@@ -27,9 +27,7 @@ def late_round(name="riverswim", block=200, repeats=15):
         return agent, env
 
     def seconds(agent, env):
-        started = time.process_time()
-        mops.run(agent, env, block, progressbar=False, record=False)
-        return (time.process_time() - started) / block
+        return timed(mops.run, agent, env, block, progressbar=False, record=False)[0] / block
 
     late = advanced(0, 100_000)
     pairs = [(seconds(*advanced(seed, 1000)), seconds(*late)) for seed in range(repeats)]

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -205,11 +205,16 @@ class MOPS:
         draws : int
             The mean is taken over this many posterior draws.
         """
-        target = self.posterior.target._replace(weight=0.0)
-        draws, code = positive_integer(draws, "draws"), self._context(context)
-        models = self.sampler.sample(target, draws, 1, self.stream("greedy"))
+        models, code = self.greedy_draws(draws), self._context(context)
         plan = self.model_class.plan_average((draw.variables() for draw in models), code)
         return Policy(self.model_class, plan)
+
+    def greedy_draws(self, draws: int) -> Iterator[Draw]:
+        """Return the draws that `greedy_policy` averages. Use each before taking the next."""
+        target = self.posterior.target._replace(weight=0.0)
+        return self.sampler.sample(
+            target, positive_integer(draws, "draws"), 1, self.stream("greedy")
+        )
 
     def online_to_batch_policy(self, context: Any = None) -> Policy:
         """Draw a past round t uniformly, then a model from its posterior, and return pi_M.

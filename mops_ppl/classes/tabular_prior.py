@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.special import log_softmax, wrightomega
+from scipy.special import log_softmax, ndtr, wrightomega
 
 CONCENTRATION = (8.0, 1.4)  # shape and scale of an inverse gamma
 SPREAD = (0.04, 0.03)  # its median is the first, plus the second over the concentration
@@ -44,6 +44,7 @@ class RewardParts(NamedTuple):
     centres: list[float]
     width: float
     weights: list[float]
+    peaks: list[float]  # each part's highest density
 
 
 def reward_parts(reward_range: tuple[float, float]) -> RewardParts:
@@ -54,7 +55,9 @@ def reward_parts(reward_range: tuple[float, float]) -> RewardParts:
     if low + 3 * width < 0 < high - 3 * width:
         lumps["zero"] = (0.0, OTHER_WEIGHT)
     centres, weights = zip(*lumps.values(), strict=True)
-    return RewardParts(["uniform", *lumps], list(centres), width, [UNIFORM_WEIGHT, *weights])
+    inside = (ndtr((high - centre) / width) - ndtr((low - centre) / width) for centre in centres)
+    peaks = [1 / (high - low), *(1 / (mass * width * math.sqrt(2 * math.pi)) for mass in inside)]
+    return RewardParts(["uniform", *lumps], list(centres), width, [UNIFORM_WEIGHT, *weights], peaks)
 
 
 def spread_prior(shape: tuple[int, ...], known_rewards: bool) -> tuple[float, float, float]:

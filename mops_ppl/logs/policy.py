@@ -71,9 +71,7 @@ def _vote(agent: MOPS, context: int) -> tuple[np.ndarray, np.ndarray]:
     step, state = np.indices(shape, sparse=True)
 
     def models() -> Iterator[dict[str, Any]]:
-        # These are the draws of `greedy_policy`, so the two agree.
-        target = agent.posterior.target._replace(weight=0.0)
-        for draw in agent.sampler.sample(target, DRAWS, 1, agent.stream("greedy")):
+        for draw in agent.greedy_draws(DRAWS):
             votes[step, state, _actions(draw.plan(context), model_class)] += 1
             yield draw.variables()
 

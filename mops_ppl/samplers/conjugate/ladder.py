@@ -134,9 +134,9 @@ class Ladder:
         else:
             return
         self._episodes, self._rows = history.n_episodes, history.n_rows
+        share = CATCH_UP_HYPER_SHARE
         if growth > 0.5:
-            self._n_spread, self._last_value = 0, math.nan
-        share = 1.0 if growth > 0.5 else CATCH_UP_HYPER_SHARE
+            self._n_spread, self._last_value, share = 0, math.nan, 1.0
         for _ in range(int(CATCH_UP * growth + self._rng.random())):
             self.sweep(target, self.tilt(target), share)
 

@@ -8,7 +8,6 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from scipy.special import ndtr
 
 from mops_ppl.classes import tabular_prior
 from mops_ppl.classes.tabular import Tabular
@@ -134,11 +133,9 @@ class RewardBlock:
 
     def _default_means(self, reward_range: tuple[float, float]) -> None:
         low, high = reward_range
-        _, centres, width, weights = tabular_prior.reward_parts(reward_range)
-        parts = [[0.0, 0.0, 1 / (high - low), weights[0]]]
-        for centre, weight in zip(centres, weights[1:], strict=True):
-            mass = ndtr((high - centre) / width) - ndtr((low - centre) / width)
-            parts.append([centre, width**-2, 1 / (mass * width * math.sqrt(2 * math.pi)), weight])
+        _, centres, width, weights, peaks = tabular_prior.reward_parts(reward_range)
+        precisions = [0.0] + [width**-2] * len(centres)
+        parts = list(zip([0.0, *centres], precisions, peaks, weights, strict=True))
         self.prior = self.prior._replace(
             support=np.array([[low, high, 1.0, 1.0]]),
             parts=np.array([parts]),

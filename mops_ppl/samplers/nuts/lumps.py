@@ -41,11 +41,10 @@ class Redraw:
         self._low, high = R.tag.lumped_range
         self._width, parts = high - self._low, reward_parts(R.tag.lumped_range)
         centres, sd = (np.array(parts.centres) - self._low) / self._width, parts.width / self._width
-        inside = ndtr((1 - centres) / sd) - ndtr(-centres / sd)
         # Each has one row for each part, the uniform one first.
         self._centre = np.append(0.5, centres)[:, None]
         self._precision = np.append(0.0, np.full(len(centres), sd**-2))[:, None]
-        self._height = np.append(1.0, 1 / (inside * sd * np.sqrt(2 * np.pi)))[:, None]
+        self._height = self._width * np.array(parts.peaks)[:, None]
 
     def __call__(self, point: State, target: Target, rng: np.random.Generator) -> State:
         density, data, shape = self._density, target.statistics.data(), point[self._name].shape
