@@ -47,6 +47,8 @@ class Policy:
     >>> policy = mops.MOPS(bandit).ask(0)
     >>> policy(0, 0), policy.value
     (1, 2.0)
+    >>> policy.table().tolist()
+    [[1]]
     """
 
     def __init__(
@@ -89,9 +91,16 @@ class Policy:
         return model_class.first_action(state)
 
     def table(self, n_steps: int | None = None) -> np.ndarray:
-        """Return `planned` as int32 codes of shape (step, state), for finite states and actions.
+        """Return the position of each planned action, for finite states and actions.
 
-        `n_steps` keeps only the first steps.
+        Parameters
+        ----------
+        n_steps : int, optional
+            Keep only the first steps.
+
+        Returns
+        -------
+        ndarray of int32, shape (step, state)
         """
         allowed, n_steps = self.model_class.allowed, n_steps or self.model_class.n_steps
         states = np.arange(len(allowed))

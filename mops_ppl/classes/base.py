@@ -138,6 +138,26 @@ class ModelClass(ABC):
     default_generator : str
     approximation : str or None
         What is inexact about the planner, if anything. Results carry this text.
+
+    Examples
+    --------
+    The methods to write, tried on a built-in class with one state and two actions:
+
+    >>> import pymc as pm, mops_ppl as mops
+    >>> arms, model = mops.Tabular(1, 2, 1), {"P": np.ones((1, 2, 1)), "R": np.array([[0.0, 0.5]])}
+    >>> with pm.Model(coords=arms.coords):
+    ...     print(arms.default_prior("R").name)
+    R
+    >>> arms.plan(model, 0).value, arms.mdp(model).q_values().tolist()
+    (0.5, [[[0.0, 0.5]]])
+    >>> agent = mops.MOPS(arms)
+    >>> agent.tell({"state": [0], "action": 1, "reward": 1.0, "next_state": 0})
+    >>> rows, statistics = agent.posterior.history.since(0), arms.statistics()
+    >>> arms.predict(model, rows), arms.simulate(model, rows, np.random.default_rng(0))[0]
+    ((array([0.5]), array([0.])), array([0]))
+    >>> statistics.update(rows)
+    >>> arms.terms(model, statistics.data()).squared_error.sum().eval(mode="FAST_COMPILE").item()
+    0.25
     """
 
     default_generator = "q"
@@ -345,6 +365,16 @@ class ModelClass(ABC):
 
         With finitely many states and actions it is a `FiniteMDP`, which also evaluates policies.
         By default it is worked out from `plan`, `predict` and `simulate`.
+
+        Parameters
+        ----------
+        parameters : dict of str to ndarray
+        context : optional
+            Its code, where the class has contexts of its own.
+
+        Returns
+        -------
+        MDP
         """
         implied = ImpliedMDP(self, parameters, context)
         if self.allowed is None:
@@ -361,29 +391,89 @@ class ModelClass(ABC):
 
     @abstractmethod
     def default_prior(self, name: str) -> Any:
-        """Add the parameter `name` to the PyMC model in context, with its default prior."""
+        """Add the parameter `name` to the PyMC model in context, with its default prior.
+
+        Parameters
+        ----------
+        name : str
+
+        Returns
+        -------
+        tensor
+        """
 
     @abstractmethod
     def statistics(self) -> Statistics:
-        """Return empty statistics, of fixed shape if the class has sufficient ones."""
+        """Return empty statistics, of fixed shape if the class has sufficient ones.
+
+        Returns
+        -------
+        Statistics
+            With ``update(episodes)``, and ``data()``, whose arrays become `pm.Data`.
+        """
 
     @abstractmethod
     def terms(self, parameters: Mapping[str, Any], data: Mapping[str, Any]) -> Terms:
-        """Build the density's pieces from symbolic parameters and symbolic `Statistics.data`."""
+        """Build the density's pieces from symbolic parameters and symbolic `Statistics.data`.
+
+        Parameters
+        ----------
+        parameters : dict of str to tensor
+        data : dict of str to tensor
+
+        Returns
+        -------
+        Terms
+        """
 
     @abstractmethod
     def plan(self, parameters: Parameters, context: Any) -> Plan:
-        """Return one model's optimal policy and value for a context."""
+        """Return one model's optimal policy and value for a context.
+
+        Parameters
+        ----------
+        parameters : dict of str to ndarray
+        context
+            Its code.
+
+        Returns
+        -------
+        Plan
+            With `value` and ``action(step, state)``.
+        """
 
     @abstractmethod
     def predict(self, parameters: Parameters, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
-        """Return R_M(x, a) and log P_M(x' | x, a) for every row, each of shape (row,)."""
+        """Return R_M(x, a) and log P_M(x' | x, a) for every row.
+
+        Parameters
+        ----------
+        parameters : dict of str to ndarray
+        episodes : Episodes
+
+        Returns
+        -------
+        reward : ndarray, shape (row,)
+        log_probability : ndarray, shape (row,)
+        """
 
     @abstractmethod
     def simulate(
         self, parameters: Parameters, episodes: Episodes, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Draw `next_state` and `terminated` afresh for every row's state and action."""
+        """Draw `next_state` and `terminated` afresh for every row's state and action.
+
+        Parameters
+        ----------
+        parameters : dict of str to ndarray
+        episodes : Episodes
+        rng : numpy.random.Generator
+
+        Returns
+        -------
+        next_state : ndarray
+        terminated : ndarray of bool, shape (row,)
+        """
 
     def check_parameters(self, parameters: Parameters) -> None:  # noqa: B027
         """Raise `ValueError` if a point of the user's prior is no valid model.

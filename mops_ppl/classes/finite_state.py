@@ -128,7 +128,17 @@ class FiniteStateClass(ModelClass):
 
     @abstractmethod
     def tables(self, parameters: Mapping[str, Any]) -> tuple[Any, Any]:
-        """Map symbolic parameters to P ([step,] state, action, next_state) and R."""
+        """Map symbolic parameters to the transition probabilities and the mean rewards.
+
+        Parameters
+        ----------
+        parameters : dict of str to tensor
+
+        Returns
+        -------
+        P : tensor, shape ([step,] state, action, next_state)
+        R : tensor, shape ([step,] state, action)
+        """
 
     def evaluate(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
         """Return `tables` as arrays, for parameters given as arrays."""

@@ -158,6 +158,12 @@ class LinearMixture(LinearClass):
         Returns
         -------
         LinearMixture
+
+        Examples
+        --------
+        >>> stay_or_swap = np.stack([np.eye(2), 1 - np.eye(2)], axis=-1)[:, None]
+        >>> LinearMixture.from_features(stay_or_swap, None, 5, rewards=[[0], [1]]).shapes
+        {'theta': (2,)}
         """
         table = known_array(features, "features")
         if table.ndim != 4:

@@ -40,6 +40,12 @@ class CautiousPolicy(Policy):
         The mean of `values`.
     lower_value : float
         Their `quantile`.
+
+    Examples
+    --------
+    >>> import mops_ppl as mops
+    >>> mops.MOPS(mops.Finite([[[[1], [1]]]], [[[1, 2]]], horizon=1)).cautious_policy(context=0)
+    CautiousPolicy(value=2, lower_value=2)
     """
 
     def __init__(self, policy: Policy, values: np.ndarray, quantile: float) -> None:

@@ -39,6 +39,11 @@ class Finding(NamedTuple):
         With its evidence.
     advice : str
         What to do. Empty unless the status is "bad".
+
+    Examples
+    --------
+    >>> Finding("fit", "Does the model fit?", "unknown", "There is no data yet.").status
+    'unknown'
     """
 
     topic: str
@@ -59,6 +64,16 @@ class Verdict(NamedTuple):
         those after it.
     headline : str
     findings : tuple of Finding
+
+    Examples
+    --------
+    >>> fit = Finding("fit", "Does the model fit?", "good", "Yes.")
+    >>> found = Verdict("healthy", "Healthy.", (fit,))
+    >>> print(found)
+    Healthy.
+    - Does the model fit? Yes.
+    >>> found.finding("fit").status
+    'good'
     """
 
     diagnosis: str
@@ -66,7 +81,16 @@ class Verdict(NamedTuple):
     findings: tuple[Finding, ...]
 
     def finding(self, topic: str) -> Finding:
-        """Return the finding on a topic."""
+        """Return the finding on a topic.
+
+        Parameters
+        ----------
+        topic : str
+
+        Returns
+        -------
+        Finding
+        """
         return {finding.topic: finding for finding in self.findings}[topic]
 
     def __str__(self) -> str:

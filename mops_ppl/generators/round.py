@@ -33,6 +33,14 @@ class Round:
     ...     return turn.policy(max(turn.draw(), turn.draw(), key=lambda plan: plan.value))
     >>> mops.MOPS(mops.Finite([[[[1]]]], [[[0.5]]], 2), generator=bold).ask(0).value
     1.0
+
+    One that takes action 0 at a random step, unless that is the first:
+
+    >>> def restless(turn):
+    ...     probe = (lambda state: ([0], [1.0])) if turn.draw_probe_step() else None
+    ...     return turn.policy(turn.redraw(), probe)
+    >>> mops.MOPS(mops.Finite([[[[1]]]], [[[0.5]]], 2), generator=restless).ask(0).probe_step < 2
+    True
     """
 
     def __init__(
@@ -47,16 +55,32 @@ class Round:
         self._draw, self._drawn = draw, 0
 
     def draw(self) -> Plan:
-        """Draw a model and plan in it. Each call uses its own chain, so draws are independent."""
+        """Draw a model and plan in it. Each call uses its own chain, so draws are independent.
+
+        Returns
+        -------
+        Plan
+            With `value` and ``action(step, state)``, which takes and gives codes.
+        """
         self._drawn += 1
         return self._draw(self._drawn - 1).plan(self.context)
 
     def redraw(self) -> Plan:
-        """Draw again from the latest chain, which is cheaper than `draw` but less independent."""
+        """Draw again from the latest chain, which is cheaper than `draw` but less independent.
+
+        Returns
+        -------
+        Plan
+        """
         return self._draw(max(self._drawn, 1) - 1).plan(self.context)
 
     def draw_probe_step(self) -> int:
-        """Draw h_t once per round: uniformly, or with no horizon in proportion to its discount."""
+        """Draw h_t once per round: uniformly, or with no horizon in proportion to its discount.
+
+        Returns
+        -------
+        int
+        """
         if self.probe_step is None:
             horizon, leaving = self.model_class.horizon, 1 - self.model_class.discount
             drawn = self.rng.integers(horizon) if horizon else self.rng.geometric(leaving) - 1
@@ -64,7 +88,18 @@ class Round:
         return self.probe_step
 
     def policy(self, plan: Plan, probe: Probe | None = None) -> Policy:
-        """Follow `plan`, except that the action at h_t comes from `probe` if there is one."""
+        """Follow `plan`, except that the action at h_t comes from `probe` if there is one.
+
+        Parameters
+        ----------
+        plan : Plan
+        probe : callable, optional
+            Maps the code of a state to some action codes and their probabilities.
+
+        Returns
+        -------
+        Policy
+        """
         if probe is None:
             return Policy(self.model_class, plan, self.probe_step)
         return Policy(self.model_class, plan, self.draw_probe_step(), probe, self.rng.random())

@@ -22,7 +22,15 @@ FILE_ROW = "row of the file"
 
 
 class AssumptionWarning(UserWarning):
-    """Something that a log does not state was taken to hold, such as that a state is final."""
+    """Something that a log does not state was taken to hold, such as that a state is final.
+
+    Examples
+    --------
+    Refuse any log that needs an assumption:
+
+    >>> import warnings
+    >>> warnings.simplefilter("error", AssumptionWarning)
+    """
 
 
 class Layout(Protocol):

@@ -37,7 +37,7 @@ class SparseDirichlet(pm.Dirichlet):
     rv_op = SparseDirichletRV()
 
     def logp(value: Any, a: Any) -> Any:
-        """Return the density of the entries that may be positive."""
+        # The density of the entries that may be positive.
         live = a > 0
         shape, x = pt.where(live, a, 1.0), pt.where(live, value, 1.0)
         density = pt.sum(pt.special.xlogy(shape - 1, x) - pt.gammaln(shape), axis=-1)

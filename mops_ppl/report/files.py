@@ -44,9 +44,7 @@ def write_outputs(result: xr.DataTree, directory: str | os.PathLike[str]) -> lis
     >>> result = mops.diagnostics.summarise(mops.MOPS(mops.Tabular(2, 2, 2)), draws=5)
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     print([path.name for path in write_outputs(result, folder)])
-    ...     print(read_result(f"{folder}/result.nc").attrs["episodes"], rebuild(folder).name)
     ['result.nc', 'report.html']
-    0 report.html
     """
     check_result(result)
     Path(directory).mkdir(parents=True, exist_ok=True)
@@ -77,12 +75,21 @@ def read_result(path: str | os.PathLike[str]) -> xr.DataTree:
     Returns
     -------
     xarray.DataTree
-        As `diagnostics.summarise` returned it. `write_outputs` has an example.
+        As `diagnostics.summarise` returned it.
 
     Raises
     ------
     ValueError
         If the file is cut, damaged or foreign.
+
+    Examples
+    --------
+    >>> import tempfile, mops_ppl as mops
+    >>> result = mops.diagnostics.summarise(mops.MOPS(mops.Tabular(2, 2, 2)), draws=5)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result.to_netcdf(f"{folder}/result.nc")
+    ...     print(read_result(f"{folder}/result.nc").attrs["episodes"])
+    0
     """
     return _read(path, is_result)
 
@@ -118,7 +125,16 @@ def rebuild(source: str | os.PathLike[str], out: str | os.PathLike[str] | None =
     Returns
     -------
     Path
-        The page. `write_outputs` has an example.
+        The page.
+
+    Examples
+    --------
+    >>> import tempfile, mops_ppl as mops
+    >>> result = mops.diagnostics.summarise(mops.MOPS(mops.Tabular(2, 2, 2)), draws=5)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result.to_netcdf(f"{folder}/result.nc")
+    ...     rebuild(folder).name
+    'report.html'
     """
     if (source := Path(source)).is_dir():
         found = [name for name in (RESULT, "sweep.nc") if (source / name).exists()]

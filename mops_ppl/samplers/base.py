@@ -13,7 +13,15 @@ State = dict[str, np.ndarray]
 
 
 class SamplingWarning(UserWarning):
-    """The draws may not follow the posterior. The message says what to do."""
+    """The draws may not follow the posterior. The message says what to do.
+
+    Examples
+    --------
+    Stop a script when its draws fail their checks:
+
+    >>> import warnings
+    >>> warnings.simplefilter("error", SamplingWarning)
+    """
 
 
 class Declined(Exception):

@@ -48,8 +48,6 @@ def compare(result: xr.Dataset, variable: str | None = None, level: float = LEVE
     >>> result = xr.Dataset({"regret": (("eta", "seed", "episode"), regret)}, {"eta": [1, 2]})
     >>> compare(result)["difference"].round(1).tolist()
     [0.0, -2.9]
-    >>> conclude(result)[0]
-    'eta = 2 wins, and its lead is real.'
     """
     variable = variable or _main_variable(result)
     if not 0 < level < 1:
@@ -89,7 +87,13 @@ def conclude(result: xr.Dataset) -> tuple[str, str]:
     -------
     headline : str
     evidence : str
-        `compare` has an example.
+
+    Examples
+    --------
+    >>> regret = np.array([[[4.0], [6.0]], [[1.0], [3.2]]])
+    >>> result = xr.Dataset({"regret": (("eta", "seed", "episode"), regret)}, {"eta": [1, 2]})
+    >>> conclude(result)[0]
+    'eta = 2 wins, and its lead is real.'
     """
     table = compare(result)
     sign, labels = (-1 if table.attrs["better"] == "lower" else 1), names(table)
@@ -140,7 +144,13 @@ def plot(result: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     Returns
     -------
     matplotlib.figure.Figure
-        `plot_differences` has an example.
+
+    Examples
+    --------
+    >>> regret = np.array([[[4.0], [6.0]], [[1.0], [3.2]]])
+    >>> result = xr.Dataset({"regret": (("eta", "seed", "episode"), regret)}, {"eta": [1, 2]})
+    >>> len(plot(result.assign_coords(episode=[0])).axes)
+    1
     """
     draw = plots.regret if _main_variable(result) == "regret" else plots.returns
     return draw(result, band="mean", ax=ax)

@@ -31,6 +31,14 @@ class Guarantee(NamedTuple):
     dc : float
     alpha : float
     gamma : float
+
+    Examples
+    --------
+    A bound says something only where it is below the trivial one:
+
+    >>> bound = Guarantee(regret=900.0, trivial=100.0, omega=2.3, dc=4.0, alpha=0.5, gamma=0.01)
+    >>> bound.regret < bound.trivial
+    False
     """
 
     regret: float
