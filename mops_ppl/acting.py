@@ -138,7 +138,13 @@ class Episode:
         self._n_actions, self.value = model_class.actions.n, agent.held.value(context)
 
     def act(self) -> Any:
-        """Return the action for the current state, in the environment's own values."""
+        """Return the action for the current state, in the environment's own values.
+
+        Returns
+        -------
+        action
+            The same one until `observe` is called.
+        """
         if self.done:
             raise ValueError(_OVER)
         if not self._acted:
@@ -197,7 +203,16 @@ class Episode:
             self.close()
 
     def close(self) -> None:
-        """Stop here, as if the episode were cut short. The agent keeps the steps observed."""
+        """Stop here, as if the episode were cut short. The agent keeps the steps observed.
+
+        Examples
+        --------
+        >>> import mops_ppl as mops
+        >>> episode = mops.MOPS(mops.Tabular(2, 2, horizon=5)).begin(0)
+        >>> episode.close()
+        >>> episode.done, episode.ended
+        (True, False)
+        """
         if not self.done:
             self.done = True
             self.flush()

@@ -360,6 +360,10 @@ class MOPS:
     def probabilities(self) -> xr.DataArray:
         """Return the exact posterior weights of a finite class, over the dimension `model`.
 
+        Returns
+        -------
+        xarray.DataArray
+
         Examples
         --------
         >>> from mops_ppl import Finite
@@ -508,6 +512,15 @@ class MOPS:
         """Draw a past round t uniformly, then a model from its posterior, and return pi_M.
 
         This is the policy that the paper's sample complexity is about. Each call draws anew.
+
+        Parameters
+        ----------
+        context : optional
+            By default the latest.
+
+        Returns
+        -------
+        Policy
 
         Examples
         --------

@@ -12,6 +12,13 @@ class RiverSwim(TableEnv):
 
     Action 0 drifts left for certain, and pays 0.005 at state 0. Action 1 swims right, mostly
     without progress, and pays 1 at state 5. V* is 3.3973 at the usual horizon of 20.
+
+    Examples
+    --------
+    >>> import gymnasium as gym
+    >>> env = gym.make("mops_ppl/RiverSwim-v0")
+    >>> int(env.observation_space.n), int(env.action_space.n)
+    (6, 2)
     """
 
     def __init__(self) -> None:
@@ -51,6 +58,13 @@ class DeepSea(TableEnv):
     ----------
     horizon : int
         The length of every episode, equal to `size`.
+
+    Examples
+    --------
+    >>> import gymnasium as gym
+    >>> env = gym.make("mops_ppl/DeepSea-v0", size=4)
+    >>> int(env.observation_space.n), int(env.action_space.n)
+    (17, 2)
     """
 
     def __init__(self, size: int = 10, mapping_seed: int = 0) -> None:
@@ -83,6 +97,13 @@ class Gridworld(TableEnv):
     starts at state 0, and any action at state 99 pays 1. A move succeeds with probability 0.8
     and else goes to one of the other neighbours. A move into the boundary stays put. V* is
     26.1353 at the usual horizon of 50.
+
+    Examples
+    --------
+    >>> import gymnasium as gym
+    >>> env = gym.make("mops_ppl/Gridworld-v0")
+    >>> int(env.observation_space.n), int(env.action_space.n)
+    (100, 4)
     """
 
     def __init__(self) -> None:

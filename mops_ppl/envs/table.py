@@ -49,6 +49,12 @@ class TableEnv(gym.Env[Any, Any]):
     Notes
     -----
     There is no time limit: wrap the environment in `gymnasium.wrappers.TimeLimit` to set one.
+
+    Examples
+    --------
+    >>> env = TableEnv([[[(1.0, 0, 0.0, False)], [(1.0, 0, 2.0, True)]]])
+    >>> env.reset(seed=0)[0], env.step(1)[:3]
+    (0, (0, 2.0, True))
     """
 
     def __init__(
@@ -96,6 +102,15 @@ class TableEnv(gym.Env[Any, Any]):
             Entering one of these states ends the episode.
         reward_range : (float, float), optional
             Bounds on the reward of one step. By default, the least and greatest reward.
+
+        Returns
+        -------
+        TableEnv
+
+        Examples
+        --------
+        >>> TableEnv.from_arrays([[[1], [1]]], [[0.2, 0.7]], bernoulli=True).reward_range
+        (0.0, 1.0)
         """
         P, R = np.asarray(P, dtype=float), np.asarray(R, dtype=float)
         coins = np.asarray(bernoulli, dtype=bool)

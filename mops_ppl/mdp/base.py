@@ -72,6 +72,19 @@ class FiniteMDP(ABC):
     ----------
     n_steps : int
         The length of the step axis: the horizon, or 1 with none.
+
+    Examples
+    --------
+    Two pulls of a bandit whose arms pay 1 and 3:
+
+    >>> from mops_ppl.mdp import TableMDP
+    >>> arms = TableMDP.from_dense([[[1], [1]]], [[1, 3]], horizon=2)
+    >>> arms.solve().actions.tolist(), arms.q_values()[0].tolist()
+    ([[1], [1]], [[4.0, 6.0]])
+    >>> arms.evaluate([0])[0].tolist(), arms.occupancy([0], start=0).sum(axis=0).tolist()
+    ([2.0], [[2.0, 0.0]])
+    >>> arms.replace(horizon=10).solve().values[0].tolist()
+    [30.0]
     """
 
     def __init__(
@@ -132,6 +145,14 @@ class FiniteMDP(ABC):
         """Return the same dynamics with another `allowed`, `discount` or `horizon`.
 
         The horizon may change only where the dynamics are the same at every step.
+
+        Parameters
+        ----------
+        **changes
+
+        Returns
+        -------
+        FiniteMDP
         """
         clone = copy.copy(self)
         vars(clone).pop("_solution", None)
@@ -143,7 +164,13 @@ class FiniteMDP(ABC):
         return self._solve()
 
     def solve(self) -> Solution:
-        """Return the optimal values and actions. They are worked out once."""
+        """Return the optimal values and actions. They are worked out once.
+
+        Returns
+        -------
+        values : ndarray, shape (step + 1, state)
+        actions : ndarray, shape (step, state)
+        """
         return self._solution
 
     def plan(self, start: Any) -> TablePlan:
@@ -156,7 +183,12 @@ class FiniteMDP(ABC):
         return self.rewards + self.discount * self.expect(values)
 
     def q_values(self) -> np.ndarray:
-        """Return the optimal Q, of shape (step, state, action). It is -inf where not allowed."""
+        """Return the optimal Q, of shape (step, state, action). It is -inf where not allowed.
+
+        Returns
+        -------
+        ndarray
+        """
         return np.where(self.allowed, self.backup(self.solve().values), -np.inf)
 
     def evaluate(self, policy: ArrayLike, check: bool = True) -> np.ndarray:
@@ -164,6 +196,15 @@ class FiniteMDP(ABC):
 
         Without `check`, the policy must be a C-ordered int32 array of allowed actions, of shape
         (step, state), as planners give.
+
+        Parameters
+        ----------
+        policy : array_like
+        check : bool
+
+        Returns
+        -------
+        ndarray
         """
         return self._evaluate(self._read(policy) if check else np.asarray(policy))
 
@@ -171,6 +212,15 @@ class FiniteMDP(ABC):
         """Return the discounted chance of each (step, state, action), from a state or a law.
 
         With no horizon the steps are summed. Weighing `rewards` by it gives the policy's value.
+
+        Parameters
+        ----------
+        policy : array_like
+        start : int or array_like, shape (state,)
+
+        Returns
+        -------
+        ndarray
         """
         policy = self._read(policy)
         law = np.array(start, float) if np.ndim(start) else np.eye(1, self.n_states, start)[0]

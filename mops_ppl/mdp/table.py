@@ -36,7 +36,17 @@ class Tables(NamedTuple):
 
     @classmethod
     def from_dense(cls, P: ArrayLike, R: ArrayLike) -> "Tables":
-        """Take P of shape ([step,] state, action, next_state) and R of ([step,] state, action)."""
+        """Take P of shape ([step,] state, action, next_state) and R of ([step,] state, action).
+
+        Parameters
+        ----------
+        P : array_like
+        R : array_like
+
+        Returns
+        -------
+        Tables
+        """
         P, R = np.array(P, dtype=float, order="C"), np.array(R, dtype=float, order="C")
         if not (
             P.ndim in (3, 4)
@@ -118,7 +128,20 @@ class TableMDP(FiniteMDP):
         discount: float = 1.0,
         allowed: np.ndarray | None = None,
     ) -> "TableMDP":
-        """Take P of shape ([step,] state, action, next_state) and R of ([step,] state, action)."""
+        """Take P of shape ([step,] state, action, next_state) and R of ([step,] state, action).
+
+        Parameters
+        ----------
+        P : array_like
+        R : array_like
+        horizon : int or None
+        discount : float
+        allowed : ndarray of bool, shape (state, action), optional
+
+        Returns
+        -------
+        TableMDP
+        """
         return cls(*Tables.from_dense(P, R), horizon, discount, allowed)
 
     def copy(self, **changes: Any) -> "TableMDP":
