@@ -12,6 +12,7 @@ alone: numba compiles beforehand, rlberry's logging is off, and regret is worked
 """
 
 import argparse
+import gc
 import json
 import time
 from typing import NamedTuple
@@ -124,6 +125,7 @@ def run(name, seed, setting, episodes=None):
     agent = new_agent()
     padded.reset(seed=seed)
     padded.played.clear()
+    gc.collect()  # or a full collection that the imports made due would fall in the first run
     started = time.process_time()
     agent.fit(episodes)
     cpu_seconds = time.process_time() - started
