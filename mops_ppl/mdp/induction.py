@@ -20,6 +20,7 @@ from mops_ppl.mdp.rows import Rows
 # Policy iteration holds a dense (state, state) matrix, which at this size takes 72 MB.
 _MAX_DENSE = 3000
 _EVALUATIONS = 20
+_LONG_ROW = 32
 
 
 class Choices(NamedTuple):
@@ -42,8 +43,19 @@ def first_row(n_rows: int, n_pairs: int, step: int) -> int:
 def _expect(
     start: np.ndarray, column: np.ndarray, probability: np.ndarray, row: int, following: np.ndarray
 ) -> float:
+    total, first, last = 0.0, start[np.uint32(row)], start[np.uint32(row + 1)]
+    if last - first >= _LONG_ROW:
+        return _expect_long(column[first:last], probability[first:last], following)
+    for i in range(first, last):
+        total += probability[i] * following[column[i]]
+    return total
+
+
+@jit(fastmath={"contract", "reassoc"}, _nrt=False)
+def _expect_long(column: np.ndarray, probability: np.ndarray, following: np.ndarray) -> float:
+    """Sum in any order, which is twice as fast on a long row and slower on a short one."""
     total = 0.0
-    for i in range(start[np.uint32(row)], start[np.uint32(row + 1)]):
+    for i in range(len(column)):
         total += probability[i] * following[column[i]]
     return total
 

@@ -103,7 +103,7 @@ def _list_seen(
     n_sites, n_tables = prior.uniform.shape
     weights = np.empty((len(values) + n_sites, n_tables))
     served, sizes = np.zeros(len(weights)), np.zeros(n_sites, np.int64)
-    slots, hyper, at = new_slots(prior.n_columns), np.zeros(n_tables), 0
+    slots, hyper, at = new_slots(prior.n_columns, 0), np.zeros(n_tables), 0
     for site in range(n_sites):
         first, last = rows_of(prior, tallies, site)
         seen, used, _ = gather(prior, tallies, hyper, site, slots)

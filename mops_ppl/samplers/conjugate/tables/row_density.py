@@ -25,7 +25,7 @@ from mops_ppl.samplers.conjugate.variates import kernel
 def log_densities(form: Any, counts: Any, draw: RowDraw) -> tuple[float, float]:
     """Return the log-density of the rows, and that of the distributions that they share."""
     prior, tallies, concentration = form.item, counts.item, draw.hyper[-1]
-    slots, of_rows, of_shared = new_slots(prior.n_columns), 0.0, 0.0
+    slots, of_rows, of_shared = new_slots(prior.n_columns, 0), 0.0, 0.0
     for site in range(len(prior.uniform)):
         seen, used, uniform = gather(prior, tallies, draw.hyper, site, slots)
         whole = uniform * (prior.n_columns - used) + slots.weight[:used].sum()

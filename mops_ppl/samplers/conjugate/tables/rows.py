@@ -57,8 +57,10 @@ def redraw(
     kept : float
         The correlation that NUDGE leaves.
     """
-    n_cells, slots = tallies.n_cells[0], new_slots(prior.n_columns)
-    room = len(tallies.first) // len(plan) * prior.n_columns
+    n_cells, site_rows = tallies.n_cells[0], len(tallies.first) // len(plan)
+    # A row breaks a Poisson number of sticks, with a mean below the number of columns.
+    room = site_rows * prior.n_columns
+    slots = new_slots(prior.n_columns, 2 * room + 100)
     size = len(old.column) + len(old.column) // 4 + room
     new = RowDraw(
         np.zeros(len(tallies.first) + 1, np.uint32),
@@ -333,7 +335,7 @@ def _draw_rows(
             used = _list_all(rng, prior, used, slots)
     else:
         slots.alpha[used] = 0.0
-    listed, unlisted, picks, likeliest = used, slots.alpha[used], 0.0, 0
+    listed, unlisted, picks, likeliest = used, slots.alpha[used], 0, 0
     # A tempered count can leave a seen entry as small as an unseen one, and it must be kept.
     negligible = 3 - math.log(prior.tolerance) if prior.tolerance and eta_prime >= 1 else 700.0
     for slot in range(listed):
@@ -359,19 +361,19 @@ def _draw_rows(
         while left > prior.tolerance:
             after = left * math.exp(-rng.standard_exponential() / unlisted)
             after = after if after > LAST_STICK else 0.0
-            level, slot = rng.random() * (picks + rest) if picks else rest, listed
+            level = rng.random() * (picks + rest) if picks else rest
             if level < picks:
-                while slot < used - 1 and level >= slots.served[slot]:
-                    level, slot = level - slots.served[slot], slot + 1
+                slot = slots.urn[int(level)]
             else:
                 column = _unlisted(rng, prior.n_columns, listed, slots)
                 if slots.place[column] < 0:
                     slots.mass[used] = 0.0
                     used = add_slot(slots, used, column, 0.0)
                 slot = slots.place[column]
-            slots.served[slot] += 1
+            if prior.shared and picks < len(slots.urn):
+                slots.urn[picks], picks = slot, picks + 1
             slots.mass[slot] += left - after
-            left, picks = after, picks + prior.shared
+            left = after
         total = 0.0
         for slot in range(used):
             if slots.mass[slot] > prior.tolerance or (slot < listed and slots.served[slot]):

@@ -51,7 +51,7 @@ class RowDraw(NamedTuple):
 
 
 class Slots(NamedTuple):
-    """Work space for one site at a time. All but `place` are over slots, with one to spare."""
+    """Work space for one site at a time. Unless marked, over slots, with one to spare."""
 
     place: np.ndarray  # (column,): its slot, or -1
     column: np.ndarray
@@ -61,14 +61,15 @@ class Slots(NamedTuple):
     alpha: np.ndarray  # the parameters of its rows' Dirichlet
     shapes: np.ndarray
     mass: np.ndarray
+    urn: np.ndarray  # (stick,): the slot of each stick that the site's rows have broken
 
 
 @jit
-def new_slots(n_columns: int) -> Slots:
+def new_slots(n_columns: int, n_sticks: int) -> Slots:
     """Return empty work space."""
     numbers, room = np.empty((2, n_columns + 1), np.int64), np.empty((5, n_columns + 1))
-    place = np.full(n_columns, -1)
-    return Slots(place, numbers[0], numbers[1], room[0], room[1], room[2], room[3], room[4])
+    place, urn = np.full(n_columns, -1), np.empty(n_sticks, np.int32)
+    return Slots(place, numbers[0], numbers[1], room[0], room[1], room[2], room[3], room[4], urn)
 
 
 @kernel
