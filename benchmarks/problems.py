@@ -1,8 +1,8 @@
 """The benchmark problems, by name. Loads in the project's environment and in the peer's.
 
-`MAIN` holds four standard tests of exploration. `SECOND` was written before any default was
-tuned, to catch defaults that suit only those four: add to it, but leave its problems as they
-are. `LARGE` holds two problems of real size; ICU-Sepsis needs the `bench` dependency group.
+`MAIN` holds four standard tests of exploration, and `SECOND` nine that catch defaults which suit
+only those four. No constant was chosen with `HELD_OUT` in view: once one is, replace that set.
+`LARGE` holds two problems of real size; ICU-Sepsis needs the `bench` dependency group.
 
 An agent may be told the sizes, the horizon and the reward range, and nothing else.
 """
@@ -102,15 +102,7 @@ def dense_and_noisy(rng):
 
 def cliff(rng):
     """A slippery 3 x 5 ledge. A step costs 1 and a fall 20; a fall or the goal ends the walk."""
-    height, width = 3, 5
-    n_states = height * width
-    moves = np.zeros((n_states, 4, n_states))
-    for state in range(n_states):
-        row, column = divmod(state, width)
-        for action, (down, right) in enumerate([(0, -1), (0, 1), (1, 0), (-1, 0)]):
-            to = np.clip(row + down, 0, height - 1) * width + np.clip(column + right, 0, width - 1)
-            moves[state, action, to] = 1
-    P = 0.9 * moves + 0.1 * moves.mean(axis=1, keepdims=True)
+    width, P = 5, _grid(3, 5, slip=0.1)
     R = np.full(P.shape, -1.0)
     R[:, :, 1 : width - 1] = -20
     return TableEnv.from_arrays(P, R, terminal=range(1, width))
@@ -151,6 +143,80 @@ def bandit(rng):
     return TableEnv.from_arrays(np.ones((1, 10, 1)), rng.random((1, 10)), bernoulli=True)
 
 
+def _grid(height, width, slip, walls=()):
+    """Four moves, each replaced by a random one with the chance `slip`. Walls block a move."""
+    moves = np.zeros((height * width, 4, height * width))
+    for state in range(height * width):
+        row, column = divmod(state, width)
+        for action, (down, right) in enumerate([(0, -1), (0, 1), (1, 0), (-1, 0)]):
+            to = np.clip(row + down, 0, height - 1) * width + np.clip(column + right, 0, width - 1)
+            moves[state, action, state if to in walls else to] = 1
+    return (1 - slip) * moves + slip * moves.mean(axis=1, keepdims=True)
+
+
+def two_rooms(rng):
+    """A slippery 5 x 7 floor with one door. The near room has a cell worth 0.2, the far one 0.8."""
+    door = rng.integers(5)
+    R = np.zeros((35, 4))
+    R[15], R[34] = 0.2, 0.8
+    return TableEnv.from_arrays(_grid(5, 7, 0.15, [7 * r + 3 for r in range(5) if r != door]), R)
+
+
+def six_arms(rng):
+    """From a hub, the harder a room is to enter, the more it pays to stay there."""
+    P, R = np.zeros((7, 6, 7)), np.zeros((7, 6))
+    P[:, :, 0] = 1
+    arms = zip([1, 0.5, 0.3, 0.2, 0.1, 0.05], [0.02, 0.06, 0.15, 0.3, 0.7, 1], strict=True)
+    for arm, (chance, pay) in enumerate(arms):
+        P[0, arm, [0, arm + 1]] = 1 - chance, chance
+        P[arm + 1, 0], R[arm + 1, 0] = np.eye(7)[arm + 1], pay
+    return TableEnv.from_arrays(P, R)
+
+
+def slipping_chain(rng):
+    """Five states. Going back pays 0.2 and the end pays 1, and a fifth of the actions swap."""
+    P, R = np.zeros((5, 2, 5)), np.zeros((5, 2, 5))
+    P[:, 0, 0], P[:, 1] = 1, _chain(5, success=1)[:, 1]
+    R[:, :, 0], R[4, :, 4] = 0.2, 1
+    return TableEnv.from_arrays(0.8 * P + 0.2 * P[:, ::-1], R)
+
+
+def tree(rng):
+    """Three choices out of three lead to one of 27 coins, whose means are mostly small."""
+    P, R = np.zeros((13, 3, 13)), np.zeros((13, 3))
+    for state, action in np.ndindex(13, 3):
+        P[state, action, 3 * state + action + 1 if state < 4 else 0] = 1
+    R[4:] = rng.beta(1, 4, (9, 3))
+    return TableEnv.from_arrays(P, R, bernoulli=True)
+
+
+def machine(rng):
+    """A machine wears through 8 stages and pays less. Service helps, and replacing it resets it."""
+    P, R = np.zeros((8, 3, 8)), np.zeros((8, 3))
+    worn = _chain(8, success=rng.uniform(0.3, 0.6))
+    P[:, 0], P[:, 1], P[:, 2, 0] = worn[:, 1], 0.6 * worn[:, 0] + 0.4 * np.eye(8), 1
+    R[:, 0] = 0.9 * np.linspace(1, 0, 8) ** rng.uniform(0.5, 2)
+    R[:, 1] = 0.4 * R[:, 0]
+    return TableEnv.from_arrays(P, R, bernoulli=True)
+
+
+def garnet(rng):
+    """Twenty states with four successors a row. A tenth of the pairs pay a coin."""
+    R = rng.uniform(0.2, 0.9, (20, 4)) * (rng.permutation(80) < 8).reshape(20, 4)
+    return TableEnv.from_arrays(_random_rows(rng, 20, 4, successors=4), R, bernoulli=True)
+
+
+def tolls(rng):
+    """Cross a 4 x 4 town, where each move has a fixed cost of its own."""
+    return TableEnv.from_arrays(_grid(4, 4, 0.1), -rng.uniform(0.1, 1, (16, 4)), terminal=[15])
+
+
+def rare_clicks(rng):
+    """Five kinds of visitor and four offers, each taken 1 to 12% of the time."""
+    P, R = np.full((5, 4, 5), 0.2), rng.uniform(0.01, 0.12, (5, 4))
+    return TableEnv.from_arrays(P, R, np.full(5, 0.2), bernoulli=True)
+
+
 def _taxi(seed):
     # The peer's Gymnasium knows the same table as version 3.
     return gym.make("Taxi-v4" if "Taxi-v4" in gym.registry else "Taxi-v3", max_episode_steps=50)
@@ -182,10 +248,21 @@ SECOND = {
     "bandit": _drawn(bandit, 1, 3000),
 }
 
+HELD_OUT = {
+    "two-rooms": _drawn(two_rooms, 30, 1000),
+    "six-arms": _drawn(six_arms, 25, 1000),
+    "slipping-chain": _drawn(slipping_chain, 25, 1000),
+    "tree": _drawn(tree, 3, 3000),
+    "machine": _drawn(machine, 20, 1000),
+    "garnet": _drawn(garnet, 12, 1000),
+    "tolls": _drawn(tolls, 15, 1000, (-1.0, 0.0)),
+    "rare-clicks": _drawn(rare_clicks, 5, 3000),
+}
+
 LARGE = {
     "taxi": Problem(_taxi, 50, 2000, (-10.0, 20.0)),
     "sepsis": Problem(_sepsis, 20, 2000),
 }
 
-SETS = {"main": MAIN, "second": SECOND, "large": LARGE}
-PROBLEMS = MAIN | SECOND | LARGE
+SETS = {"main": MAIN, "second": SECOND, "held-out": HELD_OUT, "large": LARGE}
+PROBLEMS = MAIN | SECOND | HELD_OUT | LARGE
