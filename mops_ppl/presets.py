@@ -24,11 +24,21 @@ def optimism_rule(log_size: float, episodes: int, horizon: int, dc: float, alpha
     ----------
     log_size : float
         ln N for a finite class, omega(T) for an infinite one.
-    episodes, horizon : int
+    episodes : int
+    horizon : int
     dc : float
         The decoupling coefficient.
     alpha : float
         Its exponent, in (0, 1/2].
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> optimism_rule(log_size=4, episodes=100, horizon=10, dc=4, alpha=0.5)
+    0.01
     """
     if not 0 < alpha <= 0.5:
         raise ValueError(f"The rule holds for alpha in (0, 1/2], not {alpha}.")
@@ -42,7 +52,26 @@ def optimism_rule(log_size: float, episodes: int, horizon: int, dc: float, alpha
 def decoupling_bound(
     generator: str, dimensions: Dimensions | tuple[float, float, float], kappa: float = 1.0
 ) -> tuple[float, float]:
-    """Return (dc, alpha) from Propositions 3 to 7, given (effective) feature dimensions."""
+    """Return (dc, alpha) from Propositions 3 to 7, given (effective) feature dimensions.
+
+    Parameters
+    ----------
+    generator : {"q", "uniform", "design", "two-sample"}
+    dimensions : (float, float, float)
+        Those of the state's features, the action's and the pair's.
+    kappa : float
+        The constant of the witness rank, in (0, 1].
+
+    Returns
+    -------
+    dc : float
+    alpha : float
+
+    Examples
+    --------
+    >>> decoupling_bound("q", (6, 2, 12))
+    (24.0, 0.5)
+    """
     state, action, pair = dimensions
     if generator == "q":
         return 2 * pair / kappa**2, 0.5
