@@ -1,6 +1,8 @@
 """Play an episode, or one stretch of a task that never resets."""
 
+import math
 from collections.abc import Callable, Mapping
+from itertools import repeat
 from typing import Any
 
 import gymnasium as gym
@@ -49,7 +51,7 @@ class Player:
         self._redraw = redraw and (by_step or self.meter is None)
         self._length = longest_episode(model_class)
         self._weights = model_class.discount ** np.arange(self._length)
-        self._steps = np.arange(self._length) * bool(model_class.horizon)
+        self._steps = range(self._length) if model_class.horizon else repeat(0)
         # A time limit is no reason to reset a task that goes on for ever.
         self._heeds_truncation = not (continuing and time_limit(env))
         self._reads_masks = model_class.allowed is not None
@@ -80,7 +82,7 @@ class Player:
             for _ in range(int(min(self._length, most))):
                 state, reward, terminated, truncated, info = env_step(act())
                 mask = info.get("action_mask") if masked else None
-                observe(float(reward), state, terminated, truncated and heeds, mask)
+                observe(reward, state, terminated, truncated and heeds, mask)
                 if episode.done:
                     break
         except BaseException:
@@ -94,10 +96,9 @@ class Player:
 
     def _measure(self, episode: Episode, context: Any) -> tuple[float, ...]:
         length, start = episode.step, episode.states[0]
-        discounted = self._agent.model_class.discount < 1 and not self._continuing
-        total: Any = (
-            self._weights[:length] @ episode.rewards if discounted else sum(episode.rewards)
-        )
+        # On so few numbers, plain Python is quicker than numpy.
+        weights = self._weights[:length].tolist()
+        total = sum(episode.rewards) if self._continuing else math.sumprod(weights, episode.rewards)
         if self.meter is None:
             return total, length, episode.value
         if self._continuing:
@@ -105,9 +106,9 @@ class Player:
             regret = executed = best - total
         elif episode.policy is None:
             meter = self.meter.at(context)
-            gaps = meter.gaps[self._steps[:length], episode.states[:-1], episode.actions]
-            best = meter.values.item(0, start)
-            regret = executed = self._weights[:length] @ gaps
+            gaps = list(map(meter.gaps.item, self._steps, episode.states, episode.actions))
+            best, regret = meter.values.item(0, start), math.sumprod(weights, gaps)
+            executed = regret
         else:
             best, followed, played = self.meter(episode.policy, context, start)
             regret, executed = best - followed, best - played
