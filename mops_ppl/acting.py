@@ -2,10 +2,12 @@
 
 With one policy for a whole episode, a hopeful draw can repeat one untried action to the end. So a
 table's draw serves each pair only a few times an episode, more often the better it is known. Once
-each episode adds little to the data, a draw serves several.
+each episode adds little to the data, a draw serves several. A very large draw serves some steps
+whatever they take, which bounds what a step costs.
 """
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,6 +17,7 @@ from mops_ppl.history import Episodes
 from mops_ppl.history.table import check_episodes
 from mops_ppl.mdp.plan import TablePlan
 from mops_ppl.policies import Policy
+from mops_ppl.results.drawn import Drawn
 from mops_ppl.samplers.base import State
 
 # An episode may take a pair with n visits 1 + PAIR_GROWTH n + ROOT_GROWTH sqrt(n) times. Without
@@ -23,8 +26,11 @@ PAIR_GROWTH, ROOT_GROWTH = 0.05, 0.35
 # Over all the episodes that a draw serves, it may be taken FEWEST_USES + TOTAL_GROWTH n times.
 FEWEST_USES, TOTAL_GROWTH = 3, 0.2
 EPISODE_GROWTH = 0.01
+# Those limits on pairs wait one step for every so many transition probabilities in the draw.
+ENTRIES_PER_STEP = math.inf
 # With a discount and no horizon, `run` cuts an episode once its rewards count this little.
 NEGLIGIBLE_WEIGHT = 1e-4
+_LARGEST = sys.float_info.max
 
 
 class HeldDraw:
@@ -39,39 +45,52 @@ class HeldDraw:
         By pair: how often it may still be taken in all.
     expires : int
         The number of episodes at which a new one needs a new draw.
+    earliest : int
+        The number of steps, over all episodes, from which `uses` and `left` hold.
     """
 
-    __slots__ = ("expires", "left", "plan", "uses", "value")
+    __slots__ = ("earliest", "expires", "left", "plan", "uses", "value")
 
     def __init__(
-        self, plan: TablePlan, value: Callable[[int], float], limits: np.ndarray, expires: int
+        self,
+        plan: TablePlan,
+        value: Callable[[int], float],
+        limits: np.ndarray,
+        expires: int,
+        earliest: int,
     ) -> None:
-        self.plan, self.value, self.expires = plan, value, expires
+        self.plan, self.value, self.expires, self.earliest = plan, value, expires, earliest
         self.uses, self.left = limits.astype(np.int64).tolist()
 
     @classmethod
     def draw(cls, agent: Any, context: int) -> "HeldDraw":
         """Take the next draw of an agent's chain."""
+        model_class, history = agent.model_class, agent.posterior.history
         draw, visits = agent.next_draw(0), agent.posterior.statistics.tallies.pairs[0]
         growth = PAIR_GROWTH * visits + ROOT_GROWTH * np.sqrt(visits)
-        uses = (1 + growth) * agent.model_class.allowed.ravel()
+        uses = (1 + growth) * model_class.allowed.ravel()
         limits = np.array([uses, FEWEST_USES + TOTAL_GROWTH * visits])
-        expires = agent.n_episodes + 1 + int(EPISODE_GROWTH * agent.n_episodes)
-        return cls(draw.plan(context), _ValueOf(draw), limits, expires)
+        expires = history.n_episodes + 1 + int(EPISODE_GROWTH * history.n_episodes)
+        earliest = history.n_rows
+        if len(visits) * model_class.n_columns >= ENTRIES_PER_STEP:
+            entries = Drawn(draw, model_class).mdp(context).rows.start[-1]
+            earliest += int(entries / ENTRIES_PER_STEP)
+        return cls(draw.plan(context), _ValueOf(draw), limits, expires, earliest)
 
     def state(self) -> State:
         """Return it as arrays."""
-        values = [self.value(state) for state in range(self.plan.actions.shape[1])]
-        arrays = self.plan.actions, values, [self.uses, self.left], self.expires
-        return dict(
-            zip(("actions", "values", "limits", "expires"), map(np.array, arrays), strict=True)
-        )
+        return {
+            "actions": np.array(self.plan.actions),
+            "values": np.array([self.value(state) for state in range(self.plan.actions.shape[1])]),
+            "limits": np.array([self.uses, self.left]),
+            "span": np.array([self.expires, self.earliest]),
+        }
 
     @classmethod
     def restore(cls, state: Mapping[str, np.ndarray]) -> "HeldDraw":
         """Undo `state`."""
         plan = TablePlan(np.array(state["actions"]), math.nan)
-        return cls(plan, state["values"].item, state["limits"], int(state["expires"]))
+        return cls(plan, state["values"].item, state["limits"], *state["span"].tolist())
 
 
 class _ValueOf:
@@ -121,9 +140,13 @@ class Episode:
         model_class = agent.model_class
         self._agent, self._context, self._looks_ahead = agent, context, looks_ahead
         self._encode, self._decode = model_class.states.encode, model_class.actions.decode
-        self._low, self._high = model_class.reward_range
-        self._structured = model_class.possible is not None or bool(np.any(model_class.terminal))
-        self.states, self.actions, self.rewards = [state], list[Any](), list[float]()
+        low, high = model_class.reward_range
+        self._low, self._high = max(low, -_LARGEST), min(high, _LARGEST)
+        has_terminal = model_class.terminal is not None and np.count_nonzero(model_class.terminal)
+        self._structured = model_class.possible is not None or bool(has_terminal)
+        self.states = [state]
+        self.actions: list[Any] = []
+        self.rewards: list[float] = []
         self.step, self.done, self.policy = 0, False, policy
         self.before_telling: Callable[[Episodes], object] | None = None
         self._told, self.ended, self._acted = 0, False, False
@@ -155,7 +178,8 @@ class Episode:
                 held = self._agent.held
                 action = held.plan.action(step, state)
                 pair = state * self._n_actions + action
-                if (taken := self._taken.get(pair, 0)) >= held.uses[pair] or not held.left[pair]:
+                taken = self._taken.get(pair, 0)
+                if (taken >= held.uses[pair] or held.left[pair] <= 0) and self._is_due(held, pair):
                     held = self._draw_again()
                     action, taken = held.plan.action(step, state), 0
                     pair = state * self._n_actions + action
@@ -190,8 +214,7 @@ class Episode:
         if self.done or not self._acted:
             raise ValueError(_OVER if self.done else "Call act() before each observe().")
         state, reward = self._encode(next_state), float(reward)
-        plain = self._low <= reward <= self._high and reward - reward == 0
-        if self._structured or terminated or not plain:
+        if self._structured or terminated or not self._low <= reward <= self._high:
             terminated = self._check(reward, state, bool(terminated))
         if action_mask is not None and not terminated:
             self._agent.restrict(next_state, action_mask)
@@ -221,11 +244,7 @@ class Episode:
         """Refuse a step that the class rules out, and return whether it ends the episode."""
         model_class = self._agent.model_class
         plain = model_class.terminates and self._low <= reward <= self._high
-        if (
-            self._structured
-            or getattr(model_class, "checks_rows", False)
-            or not (plain and math.isfinite(reward))
-        ):
+        if self._structured or getattr(model_class, "checks_rows", False) or not plain:
             row = self.step, self.states[-1], self.actions[-1], reward, state, terminated, True
             try:
                 check_episodes(
@@ -236,6 +255,11 @@ class Episode:
                 where = f"Episode {number}, step {self.step}"
                 raise ValueError(str(error).replace("Row 0", where, 1)) from None
         return terminated or (self._structured and bool(model_class.terminal[state]))
+
+    def _is_due(self, held: HeldDraw, pair: int) -> bool:
+        """Whether a pair that has reached its limit calls for a new draw. A masked one does."""
+        steps = self._agent.posterior.history.n_rows + self.step - self._told
+        return steps >= held.earliest or not held.uses[pair]
 
     def _draw_again(self) -> HeldDraw:
         self.flush()

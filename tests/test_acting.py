@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import mops_ppl as mops
+from mops_ppl import acting
 from mops_ppl.envs.table import TableEnv
 
 
@@ -62,7 +63,25 @@ def test_only_the_practical_preset_draws_within_an_episode(monkeypatch, settings
     assert len(draws) > 6 if again else len(draws) == 3
 
 
-def test_a_held_draw_survives_saving(tmp_path):
+def test_a_large_draw_serves_some_steps_whatever_they_take(monkeypatch):
+    # Every draw of this table has 2 entries, so it counts as large enough for 5 steps.
+    monkeypatch.setattr(acting, "ENTRIES_PER_STEP", 0.4)
+    agent = mops.MOPS(mops.Tabular(1, 2, 20), seed=0)
+    episode, drawn_at = agent.begin(0), []
+    for step in range(8):
+        held = agent.held
+        episode.act()
+        drawn_at += [step] * (agent.held is not held)
+        episode.observe(0.0, 0)
+    assert drawn_at == [5]
+    planned = agent.held.plan.action(8, 0)
+    agent.restrict(0, np.arange(2) != planned)
+    assert episode.act() != planned
+
+
+@pytest.mark.parametrize("entries_per_step", [0.05, acting.ENTRIES_PER_STEP])
+def test_a_held_draw_survives_saving(tmp_path, monkeypatch, entries_per_step):
+    monkeypatch.setattr(acting, "ENTRIES_PER_STEP", entries_per_step)
     agent, env = river()
     run(agent, env, 333)
     agent.save(tmp_path / "agent.nc")
