@@ -3,7 +3,7 @@
 Distances between models are averaged over recent transitions, that is, where the agent now goes.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, deque
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +65,8 @@ class Metrics:
         The latest draw, for a class that `is_solvable`.
     start : ndarray, shape (state,)
         The share of episodes that began in each state, for a class that `is_solvable`.
+    gains : list of ndarray
+        The first step's gain in each draw, if the plans are linear.
     """
 
     def __init__(
@@ -79,7 +81,9 @@ class Metrics:
         self._truth = truth if self._solvable else None
         self.context = episodes.context[-1]
         self._earlier: deque[_Earlier] = deque(maxlen=LAG)
-        self._seen: defaultdict[str, list[Any]] = defaultdict(list)
+        self._sums: dict[str, Any] = {}
+        self._counts: Counter[str] = Counter()
+        self.gains: list[np.ndarray] = []
         self._probe = cells.select(episodes, _evenly(len(episodes.step), PROBED_ROWS))
         self._one_table = model_class.contexts is model_class.states
         self._loss: Any = None
@@ -103,7 +107,7 @@ class Metrics:
             taken = zip(steps.tolist(), states, strict=True)
             actions = np.array([plan.action(step, state) for step, state in taken])
             if hasattr(plan, "gains"):
-                self._seen["gains"].append(np.array(plan.gains[0]))
+                self.gains.append(np.array(plan.gains[0]))
         else:
             actions = mdp.solve().actions
         exact = isinstance(mdp, TableMDP) and self._one_table
@@ -116,7 +120,7 @@ class Metrics:
                 distances = parts[:, self._cells % parts.shape[1]]
             else:
                 distances = self._simulated(self._probe)
-            self._note(hellinger_spread=distances[0].mean(), reward_spread=distances[1].mean())
+            self._note(hellinger_spread=distances[0], reward_spread=distances[1])
             self._compare(actions, other.actions)
         if self._loss is not None:
             self._note(**self._loss(mdp, self._cells) if exact else self._loss.predicted(model))
@@ -131,9 +135,9 @@ class Metrics:
             self._note(value_gap=split.value_gap)
 
     def shortfall(self, actions: np.ndarray) -> float:
-        """Return the value that another policy loses in the latest draw."""
+        """Return the value that another draw's optimal actions lose in the latest draw."""
         mdp = self.mdp
-        return float((mdp.solve().values[0] - mdp.evaluate(actions)[0]) @ self.start)
+        return float((mdp.solve().values[0] - mdp.evaluate(actions, check=False)[0]) @ self.start)
 
     def pair_spread(self) -> np.ndarray:
         """Return the squared Hellinger distance of the latest draw from its partner, by pair.
@@ -151,25 +155,23 @@ class Metrics:
 
     def means(self) -> dict[str, Any]:
         """Return each metric's mean over the draws so far."""
-        return {name: np.mean(x, axis=0) for name, x in self._seen.items() if name != "gains"}
-
-    @property
-    def gains(self) -> list[np.ndarray]:
-        """The first step's gain in each draw, if the plans are linear."""
-        return self._seen.get("gains", [])
+        means = {name: total / self._counts[name] for name, total in self._sums.items()}
+        return {name: x if name == "bellman_error" else np.mean(x) for name, x in means.items()}
 
     def _note(self, **metrics: Any) -> None:
+        """Add a draw's metrics. One that is given by row is averaged over the rows at the end."""
         for name, value in metrics.items():
-            self._seen[name].append(value)
+            self._sums[name] = self._sums.get(name, 0.0) + value
+            self._counts[name] += 1
 
     def _compare(self, actions: np.ndarray, others: np.ndarray) -> None:
         if self._solvable:
             self._note(policy_gap=self.shortfall(others))
             actions, others = actions[self._places], others[self._places]
         if isinstance(self._class.actions, Labels):
-            self._note(policy_disagreement=(actions != others).mean())
+            self._note(policy_disagreement=actions != others)
         else:
-            self._note(action_gap=np.linalg.norm(actions - others, axis=-1).mean())
+            self._note(action_gap=np.linalg.norm(actions - others, axis=-1))
 
     def _simulated(self, rows: Episodes) -> np.ndarray:
         """Return the two parts of the loss between the latest draw and its partner, by row."""
@@ -203,19 +205,18 @@ class _Loss:
         self._played = truth.replace(allowed=model_class.allowed)
         self._unit = np.ptp(truth.R) or 1.0
 
-    def __call__(self, mdp: TableMDP, places: np.ndarray) -> dict[str, float]:
-        """Return the mean loss at some flat (step, state, action), and if it is near the truth."""
+    def __call__(self, mdp: TableMDP, places: np.ndarray) -> dict[str, Any]:
+        """Return the loss at some flat (step, state, action), and if it is near the truth."""
         truth, actions = self._truth, mdp.solve().actions
         parts = loss_parts(mdp.rows, mdp.R, truth.rows, truth.R, self._columns)
-        scaled = (parts[0] + parts[1] / self._unit**2).reshape(-1, *truth.allowed.shape)
-
-        def is_near(reached: np.ndarray) -> bool:
-            return (reached * scaled).sum() <= NEAR * reached.sum()
+        excess = (parts[0] + parts[1] / self._unit**2 - NEAR).reshape(-1, *truth.allowed.shape)
 
         # A model that only matches where the agent has been is not yet near the truth. It must
         # match along the optimal policy and along its own.
-        near = is_near(self._best) and is_near(self._played.occupancy(actions, self._start))
-        return {"loss": parts.sum(axis=0)[places % parts.shape[1]].mean(), "mass_near_truth": near}
+        near = (self._best * excess).sum() <= 0
+        if near:
+            near = (self._played.occupancy(actions, self._start, check=False) * excess).sum() <= 0
+        return {"loss": (parts[0] + parts[1])[places % parts.shape[1]], "mass_near_truth": near}
 
     def predicted(self, model: Drawn) -> dict[str, float]:
         """Return the mean loss for a model that forms no tables, where the outcomes match.

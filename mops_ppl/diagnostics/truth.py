@@ -125,7 +125,7 @@ def regret_split(
         raise ValueError(f"start must be a state, or {model.n_states} probabilities: {start!r}.")
     (values, actions), best = model.solve(), truth.solve().values[0] @ share
     played = truth.replace(allowed=model.allowed)
-    reached = played.occupancy(actions, share)
+    reached = played.occupancy(actions, share, check=False)
     residual = np.where(reached > 0, values[:-1, :, None] - truth.backup(values), 0.0)
     followed = np.sum(reached * truth.rewards, where=reached > 0)
     errors = (reached * residual).sum(axis=(1, 2))

@@ -208,7 +208,7 @@ class FiniteMDP(ABC):
         """
         return self._evaluate(self._read(policy) if check else np.asarray(policy))
 
-    def occupancy(self, policy: ArrayLike, start: Any) -> np.ndarray:
+    def occupancy(self, policy: ArrayLike, start: Any, check: bool = True) -> np.ndarray:
         """Return the discounted chance of each (step, state, action), from a state or a law.
 
         With no horizon the steps are summed. Weighing `rewards` by it gives the policy's value.
@@ -217,12 +217,14 @@ class FiniteMDP(ABC):
         ----------
         policy : array_like
         start : int or array_like, shape (state,)
+        check : bool
+            As for `evaluate`.
 
         Returns
         -------
         ndarray
         """
-        policy = self._read(policy)
+        policy = self._read(policy) if check else np.asarray(policy)
         law = np.array(start, float) if np.ndim(start) else np.eye(1, self.n_states, start)[0]
         if law.shape != (self.n_states,):
             raise ValueError(f"start must be a state or {self.n_states} chances, not {law.shape}.")
