@@ -17,7 +17,14 @@ from mops_ppl.samplers.conjugate.tables.sites import (
     release,
     rows_of,
 )
-from mops_ppl.samplers.conjugate.tables.slice import HIGH, LOW, RISING, put_term, slice_step
+from mops_ppl.samplers.conjugate.tables.slice import (
+    HIGH,
+    LOW,
+    RISING,
+    put_term,
+    scale_step,
+    slice_step,
+)
 
 COMMON_COUNTS = 128
 # A remainder below this is lost in rounding, so only the fact that it is below is used.
@@ -82,12 +89,19 @@ def move_coefficients(
             values[cell] = draw_tables(rng, hyper[-1] * old.share[cell], values[cell])
     weights, served, sizes = _list_seen(prior, tallies, values, held)
     terms, backwards = np.empty((len(weights) + len(sizes), 4)), rng.random() < 0.5
-    for turn in range(n_tables):
-        k = n_tables - 1 - turn if backwards else turn
-        if prior.hyperpriors[k, LOW] < prior.hyperpriors[k, HIGH]:
-            used, linear = _coefficient_terms(weights, served, sizes, hyper, k, held, terms)
-            own = prior.hyperpriors[k]
-            hyper[k] = slice_step(rng, own, hyper[k], RISING, terms[:used], linear, 0.0)
+    hyperpriors, others, slopes = prior.hyperpriors, np.empty(n_tables), np.empty(n_tables)
+    learned = np.flatnonzero(hyperpriors[:n_tables, LOW] < hyperpriors[:n_tables, HIGH])
+    # The data can fix the coefficients' ratios far better than their sum, so they also move as one.
+    n_turns = len(learned) + (len(learned) > 1)
+    for turn in range(n_turns):
+        place = n_turns - 1 - turn if backwards else turn
+        moving = learned[place : place + 1] if place < len(learned) else learned
+        for k in range(n_tables):
+            others[k], slopes[k] = hyper[k], 0.0
+        for k in moving:
+            others[k], slopes[k] = 0.0, hyper[k]
+        used, linear = _factor_terms(weights, served, sizes, others, slopes, held, terms)
+        scale_step(rng, hyperpriors, hyper, moving, terms[:used], linear)
     return values
 
 
@@ -130,26 +144,28 @@ def _list_seen(
 
 
 @jit(_nrt=False, error_model="numpy")
-def _coefficient_terms(
+def _factor_terms(
     weights: np.ndarray,
     served: np.ndarray,
     sizes: np.ndarray,
-    hyper: np.ndarray,
-    k: int,
+    fixed: np.ndarray,
+    scaled: np.ndarray,
     held: bool,
     terms: np.ndarray,
 ) -> tuple[int, float]:
-    """Write coefficient k's likelihood: Dirichlet-multinomial or, for `held` shares, Dirichlet."""
-    used, linear, at, coefficient = 0, 0.0, 0, hyper[k]
-    hyper[k] = 0.0
+    """Write the likelihood of x, for the coefficients `fixed` + x `scaled`.
+
+    It is Dirichlet-multinomial or, for `held` shares, Dirichlet.
+    """
+    used, linear, at = 0, 0.0, 0
     for size in sizes:
         if size == 0:
             continue
         whole, total = at + size, 0.0
-        others, slope = combine(weights, whole, hyper), weights[whole, k]
+        others, slope = combine(weights, whole, fixed), combine(weights, whole, scaled)
         rest_others, rest_slope = others, slope
         for slot in range(at, whole):
-            own, own_slope = combine(weights, slot, hyper), weights[slot, k]
+            own, own_slope = combine(weights, slot, fixed), combine(weights, slot, scaled)
             total += served[slot]
             rest_others, rest_slope = rest_others - own, rest_slope - own_slope
             if own_slope:
@@ -164,5 +180,4 @@ def _coefficient_terms(
             used = put_term(terms, used, max(rest_others, 0.0) + below, rest_slope, math.nan, 1.0)
             linear += rest_slope * math.log(max(1 - total, LEAST_REMAINDER))
         at = whole + 1
-    hyper[k] = coefficient
     return used, linear

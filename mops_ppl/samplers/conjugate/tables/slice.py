@@ -64,6 +64,41 @@ def slice_step(
     return x
 
 
+@jit(error_model="numpy")
+def scale_step(
+    rng: Generator,
+    priors: np.ndarray,
+    values: np.ndarray,
+    moving: np.ndarray,
+    terms: np.ndarray,
+    linear: float,
+) -> None:
+    """Multiply the positive ``values[moving]`` by one factor, reversibly.
+
+    The `RISING` terms and `linear` are the factor's likelihood. Its prior is that of the scaled
+    values, times the Jacobian.
+    """
+    joint = np.zeros(FIELDS)
+    joint[HIGH], joint[LOG] = math.inf, len(moving) - 1
+    for k in moving:
+        prior, x = priors[k], values[k]
+        joint[LOW] = max(joint[LOW], max(prior[LOW], math.exp(-LOG_LIMIT)) / x)
+        joint[HIGH] = min(joint[HIGH], min(prior[HIGH], math.exp(LOG_LIMIT)) / x)
+        joint[LOG] += prior[LOG] + 2 * prior[LOG_SQUARE] * math.log(x)
+        joint[LOG_SQUARE] += prior[LOG_SQUARE]
+        joint[LINEAR] += prior[LINEAR] * x
+        joint[SQUARE] += prior[SQUARE] * x * x
+        joint[INVERSE] += prior[INVERSE] / x
+    factor = slice_step(rng, joint, 1.0, RISING, terms, linear, 0.0)
+    # The priors' other terms do not add up to one of their own kind, so they accept or reject.
+    gain = 0.0
+    for k in moving:
+        gain += _other_terms(priors[k], factor * values[k]) - _other_terms(priors[k], values[k])
+    if gain >= 0 or -gain < rng.standard_exponential():
+        for k in moving:
+            values[k] *= factor
+
+
 @kernel
 def log_prior(prior: np.ndarray, x: float) -> float:
     """Return a prior's log-density inside its support, up to a constant."""
@@ -71,6 +106,12 @@ def log_prior(prior: np.ndarray, x: float) -> float:
     if prior[LOW] >= 0:
         log = math.log(x)
         total += (prior[LOG] + prior[LOG_SQUARE] * log) * log + prior[INVERSE] / x
+    return total + _other_terms(prior, x)
+
+
+@kernel
+def _other_terms(prior: np.ndarray, x: float) -> float:
+    total = 0.0
     if prior[COMPLEMENT]:
         total += prior[COMPLEMENT] * math.log1p(-x)
     if prior[TAIL]:
