@@ -7,7 +7,8 @@ data arrives they stay as they are, so the model moves with the posterior and ke
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,15 +30,21 @@ from mops_ppl.samplers.conjugate.kernel import BlockDraw, Family
 from mops_ppl.samplers.conjugate.ladder import Move
 
 SETTLE = 3  # Metropolis steps that take the scales from their mode to a typical point
+GLIDES = 0.8  # the share of trajectories among the moves of a state at rest
 
 
+@dataclass(slots=True)
 class Regressions:
-    """A block's state. `fits` are those at `logs` for some data, or empty."""
+    """A block's state. `fits` are those at `logs` for some data, or empty.
 
-    __slots__ = ("fits", "logs", "numbers")
+    It is `at_rest` until it meets new data. Trajectories need the mode of the scales, which is too
+    costly to find after every episode, so only such a state takes them.
+    """
 
-    def __init__(self, logs: np.ndarray, numbers: np.ndarray, fits: tuple[Fit, ...] = ()) -> None:
-        self.logs, self.numbers, self.fits = logs, numbers, fits
+    logs: np.ndarray
+    numbers: np.ndarray
+    fits: tuple[Fit, ...] = ()
+    at_rest: bool = False
 
 
 class _Columns(NamedTuple):
@@ -61,6 +68,7 @@ class RegressionBlock(Block):
         self._parts = {name: self._read(prior, name) for name in part.parameters if name != noise}
         self._scales = {k: n for columns in self._parts.values() for k, n in columns.scales.items()}
         self._scales |= {noise: 1} if self._noise else {}
+        self._has_ridge = any(name.endswith("_lengthscale") for name in self._scales)
         weights = [prior[name] for name in self._parts]
         forms = [read_scale(prior, name, rows, n, weights) for name, n in self._scales.items()]
         form = np.concatenate([np.empty((rows, len(FLAT), 0)), *forms], axis=2)
@@ -79,7 +87,7 @@ class RegressionBlock(Block):
 
     def start(self, target: Target, rng: np.random.Generator) -> Regressions:
         fits = [_settle(mode, rng) for mode in self._modes(target)]
-        return _state(fits, rng.standard_normal(self._mean.shape))
+        return _state(fits, rng.standard_normal(self._mean.shape), at_rest=True)
 
     def absorb(
         self, state: Regressions, episodes: Episodes, target: Target, rng: np.random.Generator
@@ -101,9 +109,13 @@ class RegressionBlock(Block):
         # correlation with the old one.
         kept, fits = 1 - move.share / (1 + move.stiffness), self._fits(state, target)
         fresh = math.sqrt(1 - kept**2) * rng.standard_normal(state.numbers.shape)
-        if move.hyper:
-            return _state([fit.step(rng) for fit in fits], kept * state.numbers + fresh)
-        return Regressions(state.logs, kept * state.numbers + fresh, fits)
+        if move.hyper and self._has_ridge and state.at_rest and rng.random() < GLIDES:
+            fits = tuple(
+                x.glide(mode, rng) for x, mode in zip(fits, self._modes(target), strict=True)
+            )
+        elif move.hyper:
+            fits = tuple(fit.step(rng) for fit in fits)
+        return _state(fits, kept * state.numbers + fresh, state.at_rest)
 
     def variables(self, state: Regressions, target: Target) -> dict[str, Any]:
         weights, scales, found = self._weights(state, target), np.exp(state.logs), {}
@@ -129,10 +141,10 @@ class RegressionBlock(Block):
         }
 
     def save(self, state: Regressions) -> Mapping[str, Any]:
-        return {"logs": state.logs, "numbers": state.numbers}
+        return {"logs": state.logs, "numbers": state.numbers, "at_rest": state.at_rest}
 
     def load(self, arrays: State) -> Regressions:
-        return Regressions(arrays["logs"], arrays["numbers"])
+        return Regressions(arrays["logs"], arrays["numbers"], at_rest=bool(arrays["at_rest"]))
 
     def _read(self, prior: pm.Model, name: str) -> _Columns:
         variable = matching.lone_distribution(prior, name)
@@ -232,5 +244,5 @@ def _settle(fit: Fit, rng: np.random.Generator) -> Fit:
     return fit
 
 
-def _state(fits: list[Fit], numbers: np.ndarray) -> Regressions:
-    return Regressions(np.array([fit.logs for fit in fits]), numbers, tuple(fits))
+def _state(fits: Sequence[Fit], numbers: np.ndarray, at_rest: bool = False) -> Regressions:
+    return Regressions(np.array([fit.logs for fit in fits]), numbers, tuple(fits), at_rest)

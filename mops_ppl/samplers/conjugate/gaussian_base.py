@@ -1,7 +1,8 @@
 """One Bayesian linear regression whose prior sds and noise depend on a few unknown scales.
 
 Given the scales, the weights are normal, so they can be integrated out. The scales then move on
-their marginal by Metropolis steps, whose proposals follow its slope and its Fisher information.
+their marginal: by Metropolis steps, whose proposals follow its slope and its Fisher information,
+and by Hamiltonian trajectories, which follow the long ridge between a scale and its length scales.
 
 A simulator without noise makes the weights' precision far too ill-conditioned to be formed, so
 everything comes from a QR decomposition of the data stacked under the prior.
@@ -18,7 +19,10 @@ from scipy.linalg import lapack
 from mops_ppl.samplers.conjugate.gaussian_scales import ScalePrior
 
 MAX_CLIMB, MAX_STRIDE = 40, 2.0  # steps of a search for the mode, and e-folds in each
-NOISE_ALONE = 0.65  # the share of steps that move only the noise
+NOISE_ALONE = 0.25  # the share of steps that move only the noise
+LEAP_SIZES = 0.1, 1.1  # in sds of the normal approximation at the mode
+# A trajectory takes fewer leaps where each is costly: about this many columns in all.
+FEWEST_LEAPS, MOST_LEAPS, LEAP_COLUMNS = 4, 12, 2400
 LEAST_INFORMATION = 0.1  # about a log scale, so that proposals stay finite where a prior is flat
 
 
@@ -87,20 +91,26 @@ class Fit:
         return self._prior[0] + evidence + self.row.temper * self.row.n_rows * self._sharpness
 
     @cached_property
+    def slope(self) -> np.ndarray:
+        """The gradient of `density`."""
+        row, slope, n = self.row, self._prior[1].copy(), self._jacobian.shape[1]
+        shares = 1 - np.einsum("ij,ij->i", self._root, self._root)
+        pulls = lapack.dtrtrs(self._triangle, self._pull)[0] ** 2 - shares
+        slope[:n] += pulls @ self._jacobian
+        if row.power:
+            slope[n] += row.power * (row.temper * row.n_rows - self._misfit + pulls.sum())
+        return slope
+
+    @cached_property
     def newton(self) -> tuple[np.ndarray, np.ndarray]:
         """Fisher scoring's step, and the upper Cholesky factor of the information."""
-        row, jacobian, size = self.row, self._jacobian, len(self._sd)
-        root = lapack.dtrtri(self._triangle)[0]
-        learned = np.eye(size) - root @ root.T
-        shares, overlaps = learned.diagonal(), learned**2
-        pulls = lapack.dtrtrs(self._triangle, self._pull)[0] ** 2 - shares
-        n, (_, slope, bend) = jacobian.shape[1], self._prior
-        slope, information = slope.copy(), np.diag(np.maximum(bend, LEAST_INFORMATION))
-        slope[:n] += pulls @ jacobian
+        row, jacobian, size, slope = self.row, self._jacobian, len(self._sd), self.slope
+        learned = np.eye(size) - self._root @ self._root.T
+        shares, overlaps, n = learned.diagonal(), learned**2, jacobian.shape[1]
+        information = np.diag(np.maximum(self._prior[2], LEAST_INFORMATION))
         information[:n, :n] += 2 * jacobian.T @ overlaps @ jacobian
         if row.power:
             count = row.temper * row.n_rows
-            slope[n] += row.power * (count - self._misfit + pulls.sum())
             cross = 2 * row.power * (overlaps.sum(axis=1) - shares) @ jacobian
             information[n, :n] = information[:n, n] = cross
             free = max(count, min(row.n_rows, size)) - 2 * shares.sum() + overlaps.sum()
@@ -145,9 +155,9 @@ class Fit:
         if not size:
             return self
         # A share of 1 proposes from a normal approximation, and a small one is a Langevin step.
-        # The noise is the best known and matters most, so it often takes a full step alone.
+        # The noise is the best known and matters most, so it also takes a full step alone.
         alone = bool(self.row.power) and rng.random() < NOISE_ALONE
-        share = 1.0 if alone and size > 1 else min(4 * rng.random() ** 2 / size, 1.0)
+        share = 1.0 if alone and size > 1 else 1 - rng.random()
         moved = slice(size - 1 if alone else 0, size)
         (centre, upper), logs = self.proposal(share, alone), self.logs.copy()
         numbers = rng.standard_normal(len(centre))
@@ -161,6 +171,21 @@ class Fit:
         ratio = tried.density - self.density + volume + (numbers @ numbers - back @ back) / 2
         return tried if ratio + rng.standard_exponential() > 0 else self
 
+    def glide(self, mode: "Fit", rng: np.random.Generator) -> "Fit":
+        """Move the scales by Hamiltonian Monte Carlo, with the information at `mode` as mass."""
+        upper, prior, tried = mode.newton[1], self.row.prior, self
+        size, momentum = rng.uniform(*LEAP_SIZES), rng.standard_normal(len(self.logs))
+        before = self.density - momentum @ momentum / 2
+        for _ in range(min(max(LEAP_COLUMNS // len(self._sd), FEWEST_LEAPS), MOST_LEAPS)):
+            momentum = momentum + size / 2 * lapack.dtrtrs(upper, tried.slope, trans=1)[0]
+            logs = tried.logs + size * lapack.dtrtrs(upper, momentum)[0]
+            if not ((prior.low <= logs) & (logs <= prior.high)).all():
+                return self
+            tried = Fit(self.row, logs)
+            momentum = momentum + size / 2 * lapack.dtrtrs(upper, tried.slope, trans=1)[0]
+        ratio = tried.density - momentum @ momentum / 2 - before
+        return tried if ratio + rng.standard_exponential() > 0 else self
+
     def proposal(self, share: float, alone: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return a normal proposal's mean, and the upper Cholesky factor of its precision."""
         (step, upper), logs = self.newton, self.logs
@@ -170,6 +195,10 @@ class Fit:
             logs = logs[-1:]
         centre = logs + (share * step).clip(-MAX_STRIDE, MAX_STRIDE)
         return centre, upper / math.sqrt(share * (2 - share))
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        return lapack.dtrtri(self._triangle)[0]
 
     @cached_property
     def _prior(self) -> tuple[float, np.ndarray, np.ndarray]:

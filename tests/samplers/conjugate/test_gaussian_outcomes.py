@@ -1,9 +1,10 @@
 """The blocks of a learned reward, of endings and of length scales, against importance sampling."""
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, softmax
 
 import mops_ppl as mops
 from mops_ppl.samplers.conjugate import gaussian_endings
@@ -66,7 +67,8 @@ def test_the_check_fails_if_endings_count_ten_times(monkeypatch):
     assert worst_z(*one_step_draws(150), OPTIMISM) > 4
 
 
-def test_length_scales_match_the_models_own_prior_weighed_by_the_likelihood():
+@pytest.mark.parametrize("gliding", [False, True])
+def test_length_scales_match_the_models_own_prior_weighed_by_the_likelihood(gliding):
     model_class = mops.KNR(
         [-1, 1], [-1, 1], lambda x, a: x[:, 0], 1, features=6, noise=0.2, planner="search"
     )
@@ -74,13 +76,16 @@ def test_length_scales_match_the_models_own_prior_weighed_by_the_likelihood():
     agent.tell(TABLE | {"next_state": bent, "terminated": False})
     rng = np.random.default_rng(0)
     fits = list(agent.sampler.family.blocks[0].start(agent.posterior.target, rng).fits)
-    for _ in range(6000):
-        fits.append(fits[-1].step(rng))
+    for _ in range(1000 if gliding else 6000):
+        fits.append(fits[-1].glide(fits[0], rng) if gliding else fits[-1].step(rng))
     drawn = np.array([fit.logs for fit in fits]).T
     names = ["W", "W_scale", "W_lengthscale"]
     with pm.Model(coords=model_class.coords) as prior:
         model_class.default_prior("W")
-    scale, length = np.exp(rng.normal(size=(50_000, 3))), np.exp(rng.normal(size=(50_000, 2)))
+    # The data needs far larger waves than the prior expects, so the proposals are moved there.
+    shift = np.array([0, 0, 3, 0, 0])
+    logs = rng.normal(shift, 1, (50_000, 5))
+    scale, length = np.exp(logs[:, :3]), np.exp(logs[:, 3:])
     default = model_class.weight_prior("W")
     sd = prior["W"].owner.op.dist_params(prior["W"].owner)[1]
     point = {prior[name]: x[:1] for name, x in zip(names[1:], (scale, length), strict=True)}
@@ -92,6 +97,20 @@ def test_length_scales_match_the_models_own_prior_weighed_by_the_likelihood():
     covariance = (features * sds[:, None] ** 2) @ features.T + 0.2**2 * np.eye(6)
     errors = bent - features @ default.mean[0]
     fit = -(np.linalg.solve(covariance, errors) @ errors + np.linalg.slogdet(covariance)[1]) / 2
-    known = np.log(np.hstack([scale, length])).T
+    fit, known = fit - logs @ shift, logs.T
+    assert softmax(fit).max() < 0.02
     assert max(oracles.z_score(x, y, fit) for x, y in zip(drawn, known, strict=True)) < 4
-    assert max(oracles.z_score(x, y, 0 * fit) for x, y in zip(drawn, known, strict=True)) > 6
+    assert max(oracles.z_score(x, y, -logs @ shift) for x, y in zip(drawn, known, strict=True)) > 6
+
+
+def test_the_scales_of_a_noiseless_system_mix():
+    rng = np.random.default_rng(0)
+    x, a = rng.uniform(-1, 1, (2, 300))
+    model_class = mops.KNR(
+        [-1, 1], [-1, 1], lambda x, a: x[:, 0], 1, features=40, terminates=False, planner="search"
+    )
+    agent = mops.MOPS(model_class, seed=0)
+    rows = {"episode": range(300), "step": 0, "state": x, "action": a, "reward": x}
+    agent.tell(rows | {"next_state": np.sin(2 * x) + 0.3 * a * x})
+    drawn = agent.sample_posterior(100, 2).posterior.dataset[["W_scale", "W_lengthscale"]]
+    assert min(float(ess.min()) for ess in az.ess(drawn).values()) > 30
