@@ -88,7 +88,7 @@ def move_coefficients(
         if prior.shared and not held:
             values[cell] = draw_tables(rng, hyper[-1] * old.share[cell], values[cell])
     weights, served, sizes = _list_seen(prior, tallies, values, held)
-    terms, backwards = np.empty((len(weights) + len(sizes), 4)), rng.random() < 0.5
+    terms, backwards = np.empty((len(weights) + len(sizes) + 1, 4)), rng.random() < 0.5
     hyperpriors, others, slopes = prior.hyperpriors, np.empty(n_tables), np.empty(n_tables)
     learned = np.flatnonzero(hyperpriors[:n_tables, LOW] < hyperpriors[:n_tables, HIGH])
     # The data can fix the coefficients' ratios far better than their sum, so they also move as one.
@@ -157,7 +157,7 @@ def _factor_terms(
 
     It is Dirichlet-multinomial or, for `held` shares, Dirichlet.
     """
-    used, linear, at = 0, 0.0, 0
+    used, linear, at, singles = 0, 0.0, 0, 0.0
     for size in sizes:
         if size == 0:
             continue
@@ -168,7 +168,9 @@ def _factor_terms(
             own, own_slope = combine(weights, slot, fixed), combine(weights, slot, scaled)
             total += served[slot]
             rest_others, rest_slope = rest_others - own, rest_slope - own_slope
-            if own_slope:
+            if own_slope and not (held or own) and served[slot] == 1:
+                singles += 1  # each is a factor x, and most are such
+            elif own_slope:
                 used = put_term(
                     terms, used, own, own_slope, math.nan if held else served[slot], 1.0
                 )
@@ -180,4 +182,4 @@ def _factor_terms(
             used = put_term(terms, used, max(rest_others, 0.0) + below, rest_slope, math.nan, 1.0)
             linear += rest_slope * math.log(max(1 - total, LEAST_REMAINDER))
         at = whole + 1
-    return used, linear
+    return put_term(terms, used, 0.0, 1.0, 1.0, singles), linear
