@@ -167,6 +167,13 @@ class Episode:
         -------
         action
             The same one until `observe` is called.
+
+        Examples
+        --------
+        >>> import mops_ppl as mops
+        >>> episode = mops.MOPS(mops.Tabular(2, 2, horizon=5)).begin(0, action_mask=[0, 1])
+        >>> episode.act()
+        1
         """
         if self.done:
             raise ValueError(_OVER)
@@ -210,6 +217,15 @@ class Episode:
             Whether it was cut short, as by a time limit.
         action_mask : array_like of bool, optional
             The actions that `next_state` allows.
+
+        Examples
+        --------
+        >>> import mops_ppl as mops
+        >>> episode = mops.MOPS(mops.Tabular(2, 2, horizon=5)).begin(0)
+        >>> action = episode.act()
+        >>> episode.observe(reward=1.0, next_state=1, action_mask=[1, 0])
+        >>> episode.step, episode.act()
+        (1, 0)
         """
         if self.done or not self._acted:
             raise ValueError(_OVER if self.done else "Call act() before each observe().")

@@ -139,12 +139,35 @@ class MOPS:
 
     @property
     def model(self) -> pm.Model:
-        """The posterior as a PyMC model: the prior, and `reward`, `transition` and `optimism`."""
+        """The posterior as a PyMC model: the prior, and `reward`, `transition` and `optimism`.
+
+        Returns
+        -------
+        pm.Model
+            The same object each time. Its data follow what the agent is told.
+
+        Examples
+        --------
+        >>> model = MOPS(Tabular(n_states=2, n_actions=2, horizon=1)).model
+        >>> [name in model for name in ("P", "R", "value", "optimism")]
+        [True, True, True, True]
+        """
         return self.posterior.model
 
     @property
     def n_episodes(self) -> int:
-        """How many episodes have been told."""
+        """How many episodes have been told.
+
+        Returns
+        -------
+        int
+            An episode from `begin` counts once the agent has learned from any of its steps.
+
+        Examples
+        --------
+        >>> MOPS(Tabular(n_states=2, n_actions=2, horizon=1)).n_episodes
+        0
+        """
         return self.posterior.history.n_episodes
 
     def ask(self, context: Any) -> Policy:

@@ -31,6 +31,13 @@ class RegretSplit(NamedTuple):
         horizon it has one entry, the sum over all steps.
     value_gap : float
         V_M - V*.
+
+    Examples
+    --------
+    >>> model, truth = (Tables.from_dense([[[1], [1]]], [R]) for R in ([1, 0], [0.25, 0.5]))
+    >>> split = regret_split(model, truth, horizon=1)
+    >>> split.regret, float(split.bellman_error.sum() - split.value_gap)
+    (0.25, 0.25)
     """
 
     regret: float
