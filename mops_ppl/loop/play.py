@@ -82,7 +82,7 @@ class Player:
             for _ in range(int(min(self._length, most))):
                 state, reward, terminated, truncated, info = env_step(act())
                 mask = info.get("action_mask") if masked else None
-                observe(reward, state, terminated, truncated and heeds, mask)
+                observe(float(reward), state, terminated, truncated and heeds, mask)
                 if episode.done:
                     break
         except BaseException:
