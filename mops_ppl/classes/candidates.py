@@ -127,9 +127,7 @@ class Candidates(Enumerable):
         return self.model_class.generator_for(preset)
 
     def default_eta(self) -> float | None:
-        # Enumeration cannot learn eta, so a class that would learn it gets the cautious value.
-        eta = self.model_class.default_eta()
-        return super().default_eta() if eta is None else eta
+        return self.model_class.default_eta()
 
     def action_features(self, state: Any) -> tuple[np.ndarray, np.ndarray]:
         return self.model_class.action_features(state)

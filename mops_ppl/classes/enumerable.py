@@ -34,9 +34,12 @@ class Enumerable(ModelClass):
     ----------
     revision : int
         How often `restrict` has changed the models' values.
+    reward_span : (float, float)
+        Rewards are taken to vary over at least this, unless the stated range is narrower.
     """
 
     revision = 0
+    reward_span = 0.0, 1.0
 
     def set_weights(self, n_models: int, weights: ArrayLike | None) -> None:
         """Fix the number of candidates and their default prior weights."""
@@ -47,6 +50,7 @@ class Enumerable(ModelClass):
             )
         self.n_models, self.weights = n_models, given / given.sum()
         self.dims = {INDEX: ()}
+        self.pair_dims: tuple[str, ...] = ()  # one `eta` serves all pairs
         self.coords = {**getattr(self, "coords", {}), "model": np.arange(n_models)}
 
     @abstractmethod
@@ -70,8 +74,11 @@ class Enumerable(ModelClass):
         if parameters.get(INDEX, 0) not in range(self.n_models):
             raise ValueError(f"{INDEX} must be a whole number from 0 to {self.n_models - 1}.")
 
+    def default_eta(self) -> float | None:
+        return None  # `Scores.calibration` sets it
+
     def default_prior(self, name: str) -> Any:
-        return pm.Categorical(INDEX, self.weights)
+        return None if name == "eta" else pm.Categorical(INDEX, self.weights)
 
     def statistics(self) -> Statistics:
         return Scores(self)
@@ -108,7 +115,7 @@ class Scores:
         self.admitted = np.ones(model_class.n_models, bool)
         self.n_rows = self.n_episodes = 0
         self._contexts: Counter[Any] = Counter()
-        self._revision = model_class.revision
+        self._revision, self._span = model_class.revision, model_class.reward_span
 
     @property
     def totals(self) -> Totals:
@@ -131,7 +138,9 @@ class Scores:
         if self._class.allowed is not None:
             seen = episodes.context.tolist()
             self._contexts.update(seen if episodes.context.ndim == 1 else map(tuple, seen))
-        self.n_rows += int(np.count_nonzero(episodes.keep))
+        rewards = [*self._span, *episodes.reward[episodes.keep].tolist()]
+        self._span = min(rewards), max(rewards)
+        self.n_rows += len(rewards) - 2
         self.n_episodes += len(episodes.length)
 
     def data(self) -> dict[str, np.ndarray]:
@@ -143,6 +152,15 @@ class Scores:
             "model_value": self.totals.value / seen if seen else self._class.typical_values(),
             "reward_count": np.array(float(self.n_rows)),
         }
+
+    def calibration(self, hopeful: bool) -> dict[str, np.ndarray]:
+        """Return the default `eta`, which is 2 / w^2 for rewards that vary over a width w.
+
+        Their variance is then at most w^2 / 4. The width is that of `reward_span` and the rewards
+        seen, so a stated range matters only where it is narrower.
+        """
+        (least, most), (low, high) = self._span, self._class.reward_range
+        return {"reward_eta": np.array(2 / min(most - least, high - low) ** 2)}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Scores":
         # The class's tables are large and never change, so copies share them.

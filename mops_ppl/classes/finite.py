@@ -44,8 +44,7 @@ class Finite(Enumerable, FiniteStateClass):
     weights : array_like, shape (model,), optional
         Prior weights, equal by default. A PyMC prior on `model_index` replaces them.
     reward_range : (float, float), optional
-        Bounds on one reward. Without them any finite reward is accepted, and rewards are taken to
-        vary over the span of `R`, 0 and 1.
+        Bounds on one reward. Without them any finite reward is accepted.
     return_range : (float, float), optional
         By default the span of the candidates' optimal values, 0 and 1.
     discount : float
@@ -97,7 +96,7 @@ class Finite(Enumerable, FiniteStateClass):
         self.P, self.R, self.may_end_early = P, R, True
         check_distributions(P, "P", self.allowed)
         self.check_rewards(R[..., self.allowed], "R")
-        self._span = _span(R[..., self.allowed])
+        self.reward_span = _span(R[..., self.allowed])
         check_size(len(P) * self.n_steps * n_states, "The candidates' policies")
         self.set_weights(len(P), weights)
         self._solved: tuple[Any, ...] = (-1, np.empty(0), np.empty(0))
@@ -161,10 +160,6 @@ class Finite(Enumerable, FiniteStateClass):
 
     def typical_values(self) -> np.ndarray:
         return self._solution()[0][~self.terminal].mean(axis=0)
-
-    def default_eta(self) -> float | None:
-        low, high = self.reward_range if np.isfinite(self.reward_range).all() else self._span
-        return 2 / (high - low) ** 2
 
     def _solution(self) -> tuple[np.ndarray, np.ndarray]:
         """Return `_solve_all` under the actions that are allowed now."""

@@ -130,7 +130,7 @@ def _print_rate(run: Any) -> None:
 def _print_regret(run: Any) -> None:
     episodes = run.sizes["episode"]
     last = run.tail(episode=max(episodes // 10, 1))
-    lately = f"in the last {last.sizes['episode']:,}"
+    lately = f"in the last {last.sizes['episode']:,}" if episodes >= 20 else "in the last one"
     print(
         f"\n{episodes:,} episodes. Mean return {run['episode_return'].mean():.4g}, "
         f"and {last['episode_return'].mean():.4g} {lately}."

@@ -20,7 +20,7 @@ from scipy.stats import rankdata
 
 from mops_ppl.agent import MOPS
 from mops_ppl.classes.base import ModelClass
-from mops_ppl.classes.enumerable import INDEX
+from mops_ppl.classes.enumerable import INDEX, Enumerable
 from mops_ppl.diagnostics import cells
 from mops_ppl.posterior import Target
 from mops_ppl.results.drawn import Drawn
@@ -174,6 +174,8 @@ class FitCheck:
     def _reward_score(self, predicted: np.ndarray, group: np.ndarray) -> tuple[float, np.ndarray]:
         """Return a score and each group's squared standardised residual."""
         reward, eta = self._episodes.reward, self._target.eta
+        if eta is None and isinstance(self._class, Enumerable):
+            eta = float(self._target.calibration_data()["reward_eta"])
         visits = np.bincount(group)
         count = np.maximum(visits, 1)
         residual = reward - predicted.mean(axis=0)

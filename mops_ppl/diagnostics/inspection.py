@@ -125,4 +125,6 @@ class Inspector:
         }
         group = xr.Dataset({name: (tuple(coords), x) for name, x in tables.items()}, coords)
         group.attrs["latest_context"] = int(model_class.contexts is not model_class.states)
+        if group.attrs["latest_context"] and isinstance(model_class.contexts, Labels):
+            group.attrs["context"] = f"context {model_class.contexts.decode(told.context[-1])}"
         return group if shape[0] > 1 else group.isel(step=0, drop=True)

@@ -189,7 +189,8 @@ def _scatter(ax: Axes, samples: dict[str, xr.Dataset], name: str) -> None:
     main = next(iter(samples.values()))[name].values
     for label, draws in samples.items():
         if name in draws:
-            x, y = draws["value"].values.ravel(), draws[name].values.ravel() - main.mean()
+            # Each has its own mean, since optimism may change a term by a large constant.
+            x, y = draws["value"].values.ravel(), (draws[name] - draws[name].mean()).values.ravel()
             # A few far values would squeeze the rest into a line.
             usual = np.argsort(x)[len(x) // 100 : len(x) - len(x) // 100]
             shown = usual[style.thin(len(usual))]

@@ -43,6 +43,8 @@ def _run(result: xr.DataTree) -> str:
             # A steep start is no flattening if most of the rise comes after it.
             flat = slope.falls and slope.late.mean() < regret.mean() / 2
             shape = "flattens" if flat else "has not flattened" if regret.any() else "is flat"
+            if slope.falls and not (flat or slope.stalls):
+                shape = "bends, but still rises"
             caption += f" The curve {shape}: its slope {slope.words}"
     note = display.paragraph("The run was interrupted.") if run.attrs.get("interrupted") else ""
     if run.attrs.get("continuing"):
@@ -60,7 +62,7 @@ def _value(result: xr.DataTree) -> str:
     )
     text += "include optimism." if reading.includes_optimism(result) else "are without optimism."
     if approximation := result.attrs["approximation"]:
-        text += f" Approximation: {approximation.rstrip('.')}."
+        text += f" {approximation.rstrip('.')}."
     caption = "The most extreme 1% of draws are left out of the final posterior."
     if reading.checkpoints(result) is not None:
         caption += " Episode 0 is the prior."
@@ -134,8 +136,9 @@ def _uncertainty(result: xr.DataTree) -> str:
         "States are in rows and actions in columns, without optimism. A pair may stay uncertain "
         "for good because no plausible model has a use for it."
     )
-    if result["uncertainty"].attrs.get("latest_context"):
-        text += " Visits count all contexts, and the rest is for the latest one."
+    if (attrs := result["uncertainty"].attrs).get("latest_context"):
+        name = attrs.get("context", "the latest one")
+        text += f" Visits count all contexts, and the rest is for {name}."
     terms = {
         "Doubt about the next state": "the squared Hellinger distance between two draws, from 0 "
         "where they agree to 2 where they share no next state.",
@@ -146,8 +149,9 @@ def _uncertainty(result: xr.DataTree) -> str:
 
 def _terms(result: xr.DataTree) -> str:
     caption = (
-        "Each dot is a draw, and the most extreme 2% of values are left out. A term that rises "
-        "with value pulls the posterior towards higher values."
+        "Each dot is a draw, measured from the mean of its own colour, and the most extreme 2% of "
+        "values are left out. A term that rises with value pulls the posterior towards higher "
+        "values."
     )
     if "models" in result.children:
         caption = (

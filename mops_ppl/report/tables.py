@@ -33,7 +33,8 @@ def run_totals(run: xr.Dataset) -> str:
     series = {label: run[name].values for name, label in names.items()}
     rows = [(label, x[:n].mean(), x[-n:].mean(), float(x.sum())) for label, x in series.items()]
     total = f"total of {run.sizes['episode']:,} episodes"
-    return html.table(rows, ("", f"mean of the first {n:,}", f"mean of the last {n:,}", total))
+    ends = [f"mean of the {end} {n:,}" if n > 1 else f"the {end}" for end in ("first", "last")]
+    return html.table(rows, ("", *ends, total))
 
 
 def values(result: xr.DataTree) -> str:
@@ -63,6 +64,7 @@ def estimates(pairs: xr.Dataset) -> str:
 def uncertainty(result: xr.DataTree) -> str:
     """Map the most visited states and actions, as tables so that any script is drawn."""
     table, cut = pair_table(result), []
+    table = table.isel(state=table["reward_sd"].notnull().any("action"))  # not the terminal ones
     for dim, other, most in (("state", "action", MAX_STATES), ("action", "state", MAX_ACTIONS)):
         visits = table["visits"].sum(other)
         if table.sizes[dim] > most:
@@ -105,7 +107,8 @@ def parameters(result: xr.DataTree) -> str:
             rows.append((f"{name}[{place}]" if dims else name, *numbers))
     side = "with" if reading.includes_optimism(result) else "without"
     summary = reading.group(result, "posterior_summary")
-    parts = [html.table(rows, (f"{side} optimism", *_SUMMARY))] if rows else []
+    listed = html.table(rows, (f"{side} optimism", *_SUMMARY))
+    parts = [f'<div class="long-names">{listed}</div>'] if rows else []
     if large:
         parts.append(display.paragraph(f"Too large to list: {', '.join(large)}. See result.nc."))
     if summary is not None:

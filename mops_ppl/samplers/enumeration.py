@@ -1,5 +1,6 @@
 """The exact posterior of a finite class, in log space."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
@@ -43,10 +44,14 @@ class Enumeration(Sampler):
         """Return every model's `value` and its three potentials, each of shape (model,)."""
         data = target.statistics.data()
         value, fit = data["model_value"], data["model_log_likelihood"]
+        eta, scale = target.eta, 0.0
+        if eta is None:
+            eta = float(target.calibration_data()["reward_eta"])
+            scale = 0.5 * data["reward_count"] * math.log(eta)
         with np.errstate(over="ignore", invalid="ignore"):
             return {
                 "value": value,
-                "reward": -cast(float, target.eta) * data["model_squared_error"],
+                "reward": scale - eta * data["model_squared_error"],
                 # A refuted model stays refuted, even at eta_prime = 0.
                 "transition": np.where(fit == -np.inf, fit, target.eta_prime * fit),
                 "optimism": target.weight * value,
@@ -60,7 +65,7 @@ class Enumeration(Sampler):
     ) -> Iterator[Draw]:
         weights, potentials = self.probabilities(target), self.scores(target)
         for index in rng.choice(len(weights), draws * chains, p=weights):
-            yield _Candidate(self.model_class, int(index), lambda: potentials)
+            yield _Candidate(self.model_class, int(index), target, lambda: potentials)
 
     def _read_prior(self) -> np.ndarray:
         prior = self.posterior.prior
@@ -93,7 +98,7 @@ class _Draws:
         sampler = self._sampler
         totals = sampler.probabilities(target).cumsum()
         index = int(totals.searchsorted(self._rng.random() * totals[-1], side="right"))
-        return _Candidate(sampler.model_class, index, lambda: sampler.scores(target))
+        return _Candidate(sampler.model_class, index, target, lambda: sampler.scores(target))
 
     def state(self) -> State:
         return {}
@@ -104,15 +109,19 @@ class _Draws:
 
 class _Candidate:
     def __init__(
-        self, model_class: Enumerable, index: int, potentials: Callable[[], State]
+        self, model_class: Enumerable, index: int, target: Target, potentials: Callable[[], State]
     ) -> None:
         self._class, self._index, self._potentials = model_class, index, potentials
+        self._target = target
 
     def plan(self, context: Any) -> Plan:
-        return self._class.plan(self.variables(), context)
+        return self._class.plan({INDEX: np.array(self._index)}, context)
 
     def variables(self) -> dict[str, Any]:
-        return {INDEX: np.int64(self._index)}
+        found: dict[str, Any] = {INDEX: np.int64(self._index)}
+        if self._target.eta is None:
+            found["eta"] = self._target.calibration_data()["reward_eta"]
+        return found
 
     def scores(self) -> dict[str, Any]:
         return {name: every[self._index] for name, every in self._potentials().items()}

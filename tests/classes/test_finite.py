@@ -40,9 +40,10 @@ def test_bad_arguments_are_named(changes, message):
         mops.Finite(**{"P": P, "R": R, "horizon": 4} | changes)
 
 
-@pytest.mark.parametrize(("bounds", "eta"), [((0, 4), 1 / 8), ((0, np.inf), 1 / 2)])
-def test_eta_follows_the_reward_range_or_else_the_tables(bounds, eta):
-    assert mops.MOPS(bandit([0], [2], reward_range=bounds)).posterior.target.eta == eta
+@pytest.mark.parametrize(("bounds", "eta"), [((0, 4), 2 / 9), (None, 2 / 9), ((2, 3), 2)])
+def test_eta_follows_the_tables_or_a_narrower_range(bounds, eta):
+    agent = mops.MOPS(bandit([2], [3], reward_range=bounds))
+    assert agent.sample_posterior(5, 1).posterior["eta"].values == pytest.approx(eta)
 
 
 def decoys(count, *further):
@@ -123,3 +124,23 @@ def test_on_a_tree_the_uniform_generator_beats_the_q_type(generator, expected, e
     settings = {"preset": "paper", "episodes": 2000, "generator": generator}
     mean, _ = mean_regret(model_class, env, episodes, 100, **settings)
     assert mean == pytest.approx(expected, rel=0.25)
+
+
+def arm_weights(rewards, **options):
+    arm = mops.Finite(np.ones((2, 1, 1, 1)), [[[0.2]], [[0.8]]], horizon=1, **options)
+    agent = mops.MOPS(arm, optimism=0)
+    rows = {"episode": range(len(rewards)), "step": 0, "state": 0, "action": 0, "next_state": 0}
+    agent.tell(rows | {"reward": rewards})
+    return agent.probabilities().values
+
+
+@pytest.mark.parametrize("reward_range", [None, (0, 1), (-1000, 1000), (0, np.inf)])
+def test_a_loose_range_changes_no_estimate(reward_range):
+    weights = arm_weights([1, 1, 0, 1, 1], reward_range=reward_range)
+    assert np.log(weights[1] / weights[0]) == pytest.approx(2 * 3 * (0.8**2 - 0.2**2))
+
+
+def test_noise_far_wider_than_the_candidates_gives_no_false_certainty():
+    rng = np.random.default_rng(0)
+    truths = [arm_weights(rng.normal(0.8, 10, 50))[1] for _ in range(20)]
+    assert min(truths) > 0.3  # 50 such rewards say almost nothing

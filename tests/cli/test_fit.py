@@ -45,7 +45,7 @@ def fit(tmp_path, monkeypatch):
     def fit(text, *options, model=None, out="out"):
         monkeypatch.setattr(files, "render", lambda result: "")
         monkeypatch.chdir(tmp_path)
-        (tmp_path / "log.csv").write_text(text)
+        (tmp_path / "log.csv").write_text(text, "utf-8")
         if model:
             (tmp_path / "model.py").write_text(model)
             options = (*options, "--model=model.py")
@@ -205,3 +205,23 @@ def test_an_earlier_result_is_not_overwritten_unasked(fit, tmp_path, capsys):
     assert fit("not even read") == 1
     assert "already holds a result (policy.csv)" in capsys.readouterr().err
     assert (tmp_path / "out/policy.csv").read_text() == "mine"
+
+
+def test_a_column_of_groups_is_pooled_and_each_gets_its_own_policy(fit, tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    site, action = np.repeat(["north", "東京"], 200), rng.choice(["a", "b"], 400)
+    reward = rng.normal((site == "north") == (action == "a"), 0.3)
+    log = pd.DataFrame({"Site": site, "state": "ill", "action": action, "reward": reward})
+    assert fit(log.to_csv(index=False), "--group", "site") == 0
+    policy = pd.read_csv(tmp_path / "out" / "policy.csv")
+    assert dict(zip(policy["context"], policy["action"], strict=True)) == {
+        "north": "a",
+        "東京": "b",
+    }
+    with xr.open_datatree(tmp_path / "out" / "result.nc") as result:
+        means = result["posterior"]["R"].sel(state="ill").mean(["chain", "draw"])
+        np.testing.assert_allclose(means.sel(group=["north", "東京"]), np.eye(2), atol=0.1)
+        values = compare(result["decision"]["policy_value"])["mean"]
+    assert values[["recommended", "logged"]].tolist() == pytest.approx([1, 0.5], abs=0.1)
+    assert fit(log.to_csv(index=False), "--group", "clinic", out="other") == 1
+    assert "clinic" in capsys.readouterr().err

@@ -32,6 +32,11 @@ MEASURE = """<meta charset="utf-8"><meta name="color-scheme" content="light dark
       name: frame.name, width: inner.innerWidth, paper: style.backgroundColor, ink: style.color,
       content: inner.document.documentElement.scrollWidth,
       hidden: all(".scroll").filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.innerText),
+      broken: all("tbody th").filter(e => {
+        const range = new Range();
+        range.selectNodeContents(e);
+        return /^\\w{1,12}$/.test(e.innerText) && range.getClientRects().length > 1;
+      }).filter(e => !e.closest(".long-names")).map(e => e.innerText),
       images: all("img").map(e => ({
         right: e.getBoundingClientRect().right, scale: e.clientWidth / e.naturalWidth,
         filter: inner.getComputedStyle(e).filter,
@@ -71,6 +76,7 @@ def test_nothing_is_hidden_or_too_small(dark, pages, tmp_path):
     for page in found:
         assert page["content"] <= page["width"], page["name"]
         assert not page["hidden"]
+        assert not page["broken"]  # no short word is split between lines
         paper, ink = (int(re.search(r"\d+", page[part])[0]) for part in ("paper", "ink"))
         assert (ink - paper if dark else paper - ink) > 200
         assert len(page["images"]) >= 2

@@ -145,6 +145,7 @@ def test_only_a_stored_result_has_a_report():
         (1 / np.arange(1, 101), "flattens", "good"),
         (np.ones(100), "has not flattened", "bad"),
         (np.append(np.full(10, 2), np.ones(90)), "has not flattened", "bad"),
+        (1 + 3 * np.exp(-np.arange(100) / 30), "bends, but still rises", "good"),
         (np.zeros(100), "is flat", "good"),
     ],
 )
