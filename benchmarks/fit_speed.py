@@ -10,11 +10,10 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import pandas as pd
 
-from benchmarks import logs
+from benchmarks.interfaces import make_log
 
 CASES = {
     "warm-up": (2_000, 50),
@@ -36,8 +35,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log.csv")
         for name, (rows, states) in CASES.items():
-            with mock.patch.object(logs, "STATES", states):
-                logs.make_log(rows).to_csv(log, index=False)
+            make_log(rows, states).sample(frac=1, random_state=0).to_csv(log, index=False)
             seconds[name] = {str(checkout): fit(checkout, log) for checkout in checkouts}
     print(pd.DataFrame(seconds).drop(columns="warm-up").round(1).to_string())
 

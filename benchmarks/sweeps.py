@@ -12,7 +12,7 @@ import gymnasium as gym
 import pandas as pd
 
 import mops_ppl as mops
-from benchmarks.storage import command
+from benchmarks.interfaces import command
 
 RIVER, EPISODES, SIZES = "mops_ppl/RiverSwim-v0", 500, (8, 80)
 

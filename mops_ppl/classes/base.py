@@ -151,7 +151,7 @@ class ModelClass(ABC):
     >>> arms.plan(model, 0).value, arms.mdp(model).q_values().tolist()
     (0.5, [[[0.0, 0.5]]])
     >>> agent = mops.MOPS(arms)
-    >>> agent.tell({"state": [0], "action": 1, "reward": 1.0, "next_state": 0})
+    >>> agent.tell(dict(episode=[0], step=0, state=0, action=1, reward=1.0, next_state=0))
     >>> rows, statistics = agent.posterior.history.since(0), arms.statistics()
     >>> arms.predict(model, rows), arms.simulate(model, rows, np.random.default_rng(0))[0]
     ((array([0.5]), array([0.])), array([0]))

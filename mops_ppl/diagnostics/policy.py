@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from mops_ppl.agent import MOPS
+from mops_ppl.decisions.draws import count_draws
 from mops_ppl.diagnostics import cells
 from mops_ppl.diagnostics.metrics import is_solvable
 from mops_ppl.history import Episodes
@@ -98,7 +99,8 @@ def learned_policy(agent: MOPS, gains: list[np.ndarray]) -> xr.Dataset:
         rows = contexts * model_class.n_steps * model_class.states.n
         if 0 < rows <= MAX_POLICY_ROWS:
             return policy_group(policy_table(agent), agent)
-    told, plan = agent.posterior.history.since(0), agent.greedy_policy().plan
+    told = agent.posterior.history.since(0)
+    plan = agent.greedy_policy(draws=count_draws(model_class, None)).plan
     seen = np.linspace(0, len(told.step) - 1, min(len(told.step), MOST_POINTS)).astype(int)
     steps, states = told.step[seen], told.state[seen]
     actions = np.array([plan.action(h, x) for h, x in zip(steps.tolist(), states, strict=True)])

@@ -168,18 +168,14 @@ def _read_json(file: IO[str], lines: bool, choose: Choose) -> Cells:
 def _read_text(file: IO[str], known: set[str], choose: Choose) -> Cells:
     top = [file.readline(csv.field_size_limit()) for _ in range(MAX_TITLE_ROWS + 1)]
     row, delimiter, header = _find_header(top, known)
-    places = set(choose(header, f"Row {row}"))
-    records = _records(
-        itertools.chain(top[row:], file), delimiter, header, row, len(header) - 1 in places
-    )
+    places, width = set(choose(header, f"Row {row}")), len(header)
+    lines = itertools.chain(top[row:], file)
     rows: list[np.ndarray] = [np.empty(0, np.int64)]
     chunks: dict[int, list[pa.Array]] = {place: [] for place in sorted(places)}
-    # Python's strings take ten times the room of Arrow's, so only a chunk of them lives at once.
-    for chunk in itertools.batched(records, _CHUNK):
-        numbers, cells = zip(*chunk, strict=True)
-        rows.append(np.array(numbers))
+    for numbers, cells in _records(lines, delimiter, header, row, width - 1 in places):
+        rows.append(numbers)
         for place, parts in chunks.items():
-            parts.append(pa.array([record[place] for record in cells], pa.large_string()))
+            parts.append(cells.take(np.arange(place, len(cells), width)))
     columns = {
         place: pd.Series(pa.chunked_array(parts, pa.large_string()), dtype="str")
         for place, parts in chunks.items()
@@ -219,31 +215,48 @@ def _require_header(score: float) -> None:
 
 def _records(
     lines: Iterable[str], delimiter: str, header: list[str], row: int, ends_full: bool
-) -> Iterator[tuple[int, list[str]]]:
-    """Yield the rows that hold data, each with its number and at least as long as the header."""
-    # Without `strict`, a stray quotation mark would swallow the rest of the file.
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+) -> Iterator[tuple[np.ndarray, pa.Array]]:
+    """Yield the numbers of some rows that hold data, and their cells, as many as the header has."""
     width, usual = len(header), 0
-    try:
-        for cells in reader:
-            row += 1
-            if cells == header or not "".join(cells).strip():
+    for chunk in _parse(lines, delimiter, row):
+        kept = np.ones(len(chunk), bool)
+        # Only a row of another length, or one that starts like a blank or a header, needs a look.
+        suspects = "", header[0].strip()
+        odd = [k for k, x in enumerate(chunk) if len(x) != width or x[0].strip() in suspects]
+        for k in odd if usual else range(len(chunk)):
+            if (cells := chunk[k]) == header or not "".join(cells).strip():
+                kept[k] = False
                 continue
             usual = usual or len(cells)
-            if len(cells) != width:
-                # A stray delimiter pushes the last cell out, which shows only if that is filled.
-                shifted = "".join(cells[width:]).strip() or not (ends_full or len(cells) == usual)
-                if len(cells) > width and shifted:
-                    raise ValueError(
-                        f"Row {row}, column {width + 1}: the row has {len(cells)} cells, but the "
-                        f"header has {width}. Put quotes around a cell that holds {delimiter!r}."
-                    )
-                if len(cells) < width and cells[0].startswith("#"):
-                    continue
-                cells += [""] * (width - len(cells))
-            yield row, cells
-    except csv.Error as error:
-        raise ValueError(f"Row {row + 1}: {error}. Look for a stray quotation mark.") from None
+            # A stray delimiter pushes the last cell out, which shows only if that is filled.
+            shifted = "".join(cells[width:]).strip() or not (ends_full or len(cells) == usual)
+            if len(cells) > width and shifted:
+                raise ValueError(
+                    f"Row {row + k + 1}, column {width + 1}: the row has {len(cells)} cells, but "
+                    f"the header has {width}. Put quotes around a cell that holds {delimiter!r}."
+                )
+            kept[k] = not (len(cells) < width and cells[0].startswith("#"))
+            chunk[k] = cells[:width] + [""] * (width - len(cells))
+        flat = itertools.chain.from_iterable(itertools.compress(chunk, kept.tolist()))
+        yield row + 1 + np.flatnonzero(kept), pa.array(list(flat), pa.large_string())
+        row += len(chunk)
+
+
+def _parse(lines: Iterable[str], delimiter: str, row: int) -> Iterator[list[list[str]]]:
+    """Yield the rows after `row` in chunks, since Python's strings take ten times Arrow's room."""
+    # Without `strict`, a stray quotation mark would swallow the rest of the file.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        chunk: list[list[str]] = []
+        try:
+            chunk.extend(itertools.islice(reader, _CHUNK))
+        except csv.Error as error:
+            number = row + len(chunk) + 1
+            raise ValueError(f"Row {number}: {error}. Look for a stray quotation mark.") from None
+        if not chunk:
+            return
+        yield chunk
+        row += len(chunk)
 
 
 def _check_size(size: int, rows: int) -> None:

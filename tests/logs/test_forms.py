@@ -250,3 +250,16 @@ def test_a_row_that_contradicts_the_class_is_named_as_the_file_numbers_it(tmp_pa
     row = len(LOG) + 1 - LOG.query("state == 1 and action == 1 and episode > 0").index[0]
     with pytest.raises(ValueError, match=f"Row {row}: action 1 is not allowed in state 1"):
         read_table(read_numbered(tmp_path / "log.csv", None, "utf-8", False), model_class)
+
+
+def test_rows_keep_their_numbers_across_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr("mops_ppl.logs.files._CHUNK", 3)
+    header, path = "episode,step,state,action,reward,next_state", tmp_path / "log.csv"
+    rows = [f"{k},0,a,b,{k},a" for k in range(8)]
+    lines = [header, "", "", "", *rows[:4], header, " ,,,,,", "# note", f"{rows[4]},", *rows[5:]]
+    path.write_text("\n".join(lines))
+    assert mops.read_log(path)["reward"].tolist() == list(range(8))
+    for last, fault in (("9,0,a,b,x,a", "column 'reward'"), ('9,0,"a', "quotation mark")):
+        path.write_text("\n".join([*lines, last]))
+        with pytest.raises(ValueError, match=f"Row 16.*{fault}"):
+            mops.read_log(path)

@@ -1,6 +1,6 @@
 """Real servers on loopback, a small client, and the test of killing a server in mid-flight.
 
-benchmarks/service.py uses this too.
+The benchmarks use this too.
 """
 
 import http.client

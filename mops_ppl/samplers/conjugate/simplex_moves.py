@@ -76,8 +76,8 @@ class Sweep:
             if self._redrawn == 1:
                 names += ["sparse_mu", *["concentration"] * ("concentration" in now)]
         for index in rng.permutation(len(names)):
-            name = names[index]
-            now[name.removeprefix("sparse_")] = getattr(self, f"_move_{name}")(now)
+            variable, move = _MOVES[names[index]]
+            now[variable] = move(self, now)
         if measure:
             shapes = measure.table * now.get("concentration", 1.0)
             now["mu"] = measures.split(
@@ -197,6 +197,18 @@ class Sweep:
         powers, squares = (Forms(*map(np.ascontiguousarray, f)) for f in (powers, squares))
         explore(self._rng, moved, shapes, powers, squares, steps, float(self._reach))
         return moved
+
+
+# Each move's variable and method, by the move's name.
+_MOVES = {
+    "theta": ("theta", Sweep._move_theta),
+    "phi": ("phi", Sweep._move_phi),
+    "mu": ("mu", Sweep._move_mu),
+    "sparse_mu": ("mu", Sweep._move_sparse_mu),
+    "concentration": ("concentration", Sweep._move_concentration),
+    "reward_weights": ("reward_weights", Sweep._move_reward_weights),
+    "eta": ("eta", Sweep._move_eta),
+}
 
 
 def _outer(left: np.ndarray, right: np.ndarray) -> np.ndarray:
