@@ -1,23 +1,22 @@
 """The contract between a class of models and the rest of the library."""
 
-import copy
-import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from functools import wraps
+from collections.abc import Iterable, Mapping
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mops_ppl import display
-from mops_ppl.classes import structure
+from mops_ppl.classes.arguments import keeping_arguments
 from mops_ppl.classes.implied import ImpliedMDP
+from mops_ppl.classes.stated import Contradiction as Contradiction
+from mops_ppl.classes.stated import StatedStructure
 from mops_ppl.classes.structure import Allowed, Possible, Terminal
 from mops_ppl.history import Episodes, Statistics
-from mops_ppl.mdp import MDP, Support
+from mops_ppl.mdp import MDP
 from mops_ppl.mdp.plan import Plan
 from mops_ppl.spaces import MAX_ENTRIES as MAX_ENTRIES
 from mops_ppl.spaces import Labels, Space, positive_integer
@@ -28,23 +27,6 @@ Parameters = Mapping[str, np.ndarray]
 UNBOUNDED = (-math.inf, math.inf)
 # Planners read these, so a subclass that used one for something else would change its values.
 _RESERVED = frozenset({"discount", "n_steps", "allowed", "possible", "terminal"})
-
-
-class Contradiction(ValueError):
-    """A row of data that a class's stated structure rules out.
-
-    Attributes
-    ----------
-    row : int
-    reason : str
-    """
-
-    def __init__(self, row: int, reason: str) -> None:
-        super().__init__(row, reason)
-        self.row, self.reason = row, reason
-
-    def __str__(self) -> str:
-        return f"Row {self.row}: {self.reason}"
 
 
 class Terms(NamedTuple):
@@ -86,7 +68,7 @@ class Dimensions(NamedTuple):
     pair: int
 
 
-class ModelClass(ABC):
+class ModelClass(StatedStructure, ABC):
     """A family of MDP models. With finitely many states, start from `FiniteStateClass` instead.
 
     A subclass sets `dims` and `coords`, and writes the abstract methods. They see states, actions
@@ -166,15 +148,12 @@ class ModelClass(ABC):
     coords: dict[str, Any]
     discount: float
     n_steps: int
-    allowed: Any
-    terminal: Any
-    possible: Support | None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         # A user's own constructor may take things that cannot be copied or pickled.
         if "__init__" in vars(cls) and cls.__module__.startswith("mops_ppl."):
-            cls.__init__ = _keeping_arguments(cls.__init__)  # type: ignore[method-assign]
+            cls.__init__ = keeping_arguments(cls.__init__)  # type: ignore[method-assign]
 
     def __init__(
         self,
@@ -193,7 +172,7 @@ class ModelClass(ABC):
     ) -> None:
         self.states, self.actions = states, actions
         self.contexts = states if contexts is None else contexts
-        self.horizon: Any = read_horizon(horizon, discount)
+        self.horizon = read_horizon(horizon, discount)
         own = {name: getattr(self, name) for name in _RESERVED if hasattr(self, name)}
         vars(self).update(
             dict.fromkeys(_RESERVED), discount=float(discount), n_steps=self.horizon or 1
@@ -202,7 +181,7 @@ class ModelClass(ABC):
         if discount < 1:
             self.effective_horizon = (1 - self.discount ** (horizon or math.inf)) / (1 - discount)
         self.terminates = self.may_end_early = bool(terminates)
-        self._stated: dict[str, Any] = dict.fromkeys(("allowed", "possible", "terminal"))
+        self._stated = dict.fromkeys(("allowed", "possible", "terminal"))
         if isinstance(states, Labels) and isinstance(actions, Labels):
             self._read_structure(states, actions, allowed, possible, terminal)
         elif not (allowed is None and possible is None and terminal is None):
@@ -233,29 +212,6 @@ class ModelClass(ABC):
                 "an attribute of your own another name."
             )
 
-    def _read_structure(
-        self,
-        states: Labels,
-        actions: Labels,
-        allowed: Allowed,
-        possible: Possible,
-        terminal: Terminal,
-    ) -> None:
-        check_size(states.n * actions.n // 8, "The table of allowed actions")
-        given = structure.read_allowed(allowed, states, actions)
-        final = structure.read_terminal(terminal, states) | ~given.any(axis=1)
-        if final.all():
-            raise ValueError("Every state is terminal or has no allowed action.")
-        mask = given & ~final[:, None]
-        support = structure.read_possible(possible, states, actions, mask, self.terminates)
-        vars(self).update(allowed=mask, terminal=final, possible=support)
-        if not given.all():
-            self._stated["allowed"] = given
-        if self.terminal.any():
-            self._stated["terminal"], self.may_end_early = self.terminal, True
-        if self.possible is not None:
-            self._stated["possible"] = structure.entries_of(self.possible, actions.n)
-
     def arguments(self) -> dict[str, Any]:
         """Return the keyword arguments that rebuild a built-in class, as it was constructed."""
         normal = self.normal_arguments()
@@ -273,92 +229,6 @@ class ModelClass(ABC):
             | {name: getattr(self, name) for name in names}
             | self._stated
         )
-
-    def copy(self) -> Self:
-        """Return the same class with an `allowed` of its own, for `restrict` to narrow."""
-        clone = copy.copy(self)
-        vars(clone)["allowed"] = copy.copy(self.allowed)
-        return clone
-
-    def restrict(self, state: int, mask: ArrayLike) -> bool:
-        """Forbid, in place, the actions that a mask leaves out in the state with this code.
-
-        Returns
-        -------
-        bool
-            Whether that changed `allowed`. `arguments` stays as it was.
-        """
-        if self.allowed is None:
-            raise ValueError("An action mask needs finitely many states and actions.")
-        row = self.allowed[state]
-        keep = structure.flags(mask, [row.shape], f"An action mask must be {len(row)} booleans")
-        changed = bool((row > keep).any())
-        row &= keep
-        return changed
-
-    def first_action(self, state: int) -> int:
-        """Return the first allowed action, or where there is none, the first that was stated."""
-        stated = self._stated["allowed"]
-        row = self.allowed[state]
-        return int((row if row.any() or stated is None else stated[state]).argmax())
-
-    def outcomes(self, episodes: Episodes) -> np.ndarray:
-        """Return the column that each row led to: its next state, or `n_states` for the end.
-
-        Arrival in a terminal state keeps that state.
-        """
-        return self._columns(episodes.next_state, episodes.terminated)
-
-    def _columns(self, next_state: np.ndarray, terminated: np.ndarray) -> np.ndarray:
-        ended = terminated & self.terminates
-        if self.terminal is not None:
-            ended &= ~self.terminal[next_state]
-        return np.where(ended, self.states.n, next_state)  # type: ignore[union-attr]
-
-    def check_transitions(
-        self,
-        step: np.ndarray,
-        state: np.ndarray,
-        action: np.ndarray,
-        next_state: np.ndarray,
-        terminated: np.ndarray,
-    ) -> None:
-        """Raise `Contradiction` for the first row that the stated structure rules out.
-
-        The arguments are arrays of codes, with one entry per row.
-        """
-        if self.allowed is None or not (
-            self.possible
-            or self._stated["terminal"] is not None
-            or not self.allowed[state, action].all()
-        ):
-            return
-        forbidden = ~self.allowed[state, action]
-        impossible = unexplained = np.zeros_like(forbidden)
-        column = self._columns(next_state, terminated)
-        if self.possible is not None:
-            impossible = self.possible.find(state * self.allowed.shape[1] + action, column) < 0
-        if self._stated["terminal"] is not None and not self.terminates:
-            early = step + 1 < (self.horizon or math.inf)
-            unexplained = terminated & early & ~self.terminal[next_state]
-        if not (wrong := forbidden | impossible | unexplained).any():
-            return
-        row = int(wrong.argmax())
-        here, there = (self.states.decode(codes[row]) for codes in (state, next_state))
-        taken = self.actions.decode(action[row])
-        if self.terminal[state[row]]:
-            reason = f"state {here!r} is terminal, so no step can start from it."
-        elif forbidden[row]:
-            reason = f"action {taken!r} is not allowed in state {here!r}."
-        elif impossible[row]:
-            outcome = "the end" if column[row] == len(self.terminal) else f"next_state {there!r}"
-            reason = f"{outcome} is not possible from state {here!r} with action {taken!r}."
-        else:
-            reason = (
-                f"the episode is terminated in state {there!r}, which is not terminal. Add it to "
-                "terminal=, or give terminates=True."
-            )
-        raise Contradiction(row, reason)
 
     def mdp(self, parameters: Parameters, context: Any = None) -> MDP:
         """Return one model as an object, which plans and simulates.
@@ -475,7 +345,7 @@ class ModelClass(ABC):
         terminated : ndarray of bool, shape (row,)
         """
 
-    def check_parameters(self, parameters: Parameters) -> None:  # noqa: B027
+    def check_parameters(self, parameters: Parameters) -> None:
         """Raise `ValueError` if a point of the user's prior is no valid model.
 
         `parameters` holds only those that the user's prior defines.
@@ -554,35 +424,6 @@ class ModelClass(ABC):
             sizes = (f"{dim}: {len(self.coords[dim]):,}" for dim in dims)
             facts[f"parameter {name}"] = ", ".join(sizes) or "a scalar"
         return display.facts(repr(self), facts)
-
-
-def _keeping_arguments(constructor: Callable[..., None]) -> Callable[..., None]:
-    """Wrap a constructor so that the outermost one leaves its arguments in `_given`."""
-
-    @wraps(constructor)
-    def construct(self: ModelClass, *args: Any, **kwargs: Any) -> None:
-        outermost = "_given" not in vars(self)
-        kept = vars(self).setdefault("_given", {})
-        constructor(self, *args, **kwargs)
-        if outermost:
-            call, normal = (
-                inspect.signature(constructor).bind(self, *args, **kwargs),
-                self.normal_arguments(),
-            )
-            call.apply_defaults()
-            for name, value in list(call.arguments.items())[1:]:
-                kept[name] = None if name in normal else _as_data(value)
-
-    return construct
-
-
-def _as_data(value: Any) -> Any:
-    """Copy arrays and containers, so that the caller's later changes do not reach them."""
-    if isinstance(value, Mapping):
-        return {key: _as_data(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_as_data, value))
-    return np.array(value) if hasattr(value, "__array__") and np.ndim(value) else value
 
 
 def read_horizon(horizon: Any, discount: Any) -> int | None:

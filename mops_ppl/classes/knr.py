@@ -13,9 +13,16 @@ from scipy.special import log_expit
 
 from mops_ppl.classes.base import Contradiction, Parameters, Terms, check_size
 from mops_ppl.classes.endings import EndingFeatures
-from mops_ppl.classes.fourier import GROUPS, FourierFeatures, Units
-from mops_ppl.classes.gaussian import GaussianClass, positive_vector
-from mops_ppl.classes.knr_planners import induction_planner, search_choices
+from mops_ppl.classes.fourier import Units
+from mops_ppl.classes.gaussian import GaussianClass
+from mops_ppl.classes.knr_features import Features, call_checked
+from mops_ppl.classes.knr_planners import (
+    STARTS,
+    add_start,
+    induction_planner,
+    read_starts,
+    search_choices,
+)
 from mops_ppl.classes.knr_spaces import read_box, spaces_of_env, spaces_of_log
 from mops_ppl.classes.weights import WeightPrior
 from mops_ppl.history import Episodes
@@ -25,15 +32,10 @@ from mops_ppl.mdp.op import differentiable
 from mops_ppl.mdp.plan import Plan
 from mops_ppl.mdp.planners import search
 from mops_ppl.mdp.planners.lookahead import PairFunction
-from mops_ppl.spaces import Labels, as_labels, positive_integer, time_limit
+from mops_ppl.spaces import Labels, as_labels, time_limit
 
 PLANNERS = ("auto", "search", "grid", "quadratic")
 REWARD_PARAMETERS = ("reward_weights", "reward_offset", "ending_reward")
-# The default number of waves grows with the square of the state's length, between these.
-WAVES_PER_PAIR, FEWEST_WAVES, MOST_WAVES, INDUCTION_WAVES = 12, 128, 500, 100
-# The search's V_M averages over this many starts. Each stands for the contexts nearest to it, and
-# a context gets its own only if it is this many half-widths from the others.
-STARTS, APART = 5, 0.25
 REWARD_SPREAD = 2.0  # the prior sd of the logarithm of each of the reward's scales
 ENDING_WORTH = 0.1  # the first guess at the size of an ending's reward, per step of the horizon
 RESOLUTION = 0.2  # errors below this share of a coordinate's steps are no misfit
@@ -139,7 +141,8 @@ class KNR(GaussianClass):
         self._reward, self.learns_reward = reward, reward is None
         self._ends = terminates if callable(terminates) else None
         rng = np.random.default_rng(seed)
-        self._choose_features(features, lengthscale, rng)
+        self._phi = Features(states, space, features, lengthscale, self.separable, rng)
+        self.coords = dict(self._phi.coords)
         self.set_parameters({"W": ("feature",)}, units.half, noise)
         if self.learns_reward:
             names = REWARD_PARAMETERS[: 2 + self.terminates]
@@ -237,12 +240,12 @@ class KNR(GaussianClass):
             "action_bounds": None if finite else np.array([actions.low, actions.high]),
             "actions": actions.labels if finite else None,
             "terminates": self._ends or self.terminates,
-            "features": self._own_features or self._n_waves,
+            "features": self._phi.own or self._phi.count,
         }
 
     def as_inputs(self, actions: np.ndarray) -> np.ndarray:
         """Return the codes of actions as vectors."""
-        return actions if self._shown is None else np.reshape(actions, (-1, 1)).astype(float)
+        return self._phi.as_inputs(actions)
 
     def features(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return self.features_of(np.array(states, float), self.as_inputs(np.array(actions, float)))
@@ -254,20 +257,17 @@ class KNR(GaussianClass):
 
     def features_of(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """Return phi for actions given by `as_inputs`."""
-        if self._own_features is not None:
-            shown = _look_up(self._shown, inputs)
-            return _call(self._own_features, "features", (self.n_features,), states, shown)
-        return self._fourier(states, _look_up(self._contrasts, inputs))
+        return self._phi(states, inputs)
 
     def reward_of(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """Return the known reward for actions given by `as_inputs`."""
-        return _call(self._reward, "reward", (), states, _look_up(self._shown, inputs))
+        return call_checked(self._reward, "reward", (), states, self._phi.shown(inputs))
 
     def known_endings(self, states: np.ndarray) -> np.ndarray:
         """Return whether arriving in each state is known to end the episode."""
         if self._ends is None:
             return np.zeros(len(states), bool)
-        return _call(self._ends, "terminates", (), states) != 0
+        return call_checked(self._ends, "terminates", (), states) != 0
 
     def arrivals(self, episodes: Episodes) -> np.ndarray:
         """Return psi of each next state, negated if the episode went on."""
@@ -324,10 +324,10 @@ class KNR(GaussianClass):
             size = ENDING_WORTH * self.effective_horizon if name == "ending_reward" else 1.0
             return WeightPrior(np.array(0.0), np.array(size), REWARD_SPREAD)
         learned = "input" in self.coords
-        if self._own_features is None and name == "W":
-            return self._fourier.prior(learned, tame=self.separable)
-        if self._own_features is None:
-            return self._fourier.unit_prior(REWARD_SPREAD, learned)
+        if self._phi.own is None and name == "W":
+            return self._phi.fourier.prior(learned, tame=self.separable)
+        if self._phi.own is None:
+            return self._phi.fourier.unit_prior(REWARD_SPREAD, learned)
         # Whatever the features' units, they share a prediction as large as the bounds.
         scale = np.sqrt(np.mean(self._typical_features() ** 2, axis=0))
         sd = 1 / (np.where(scale > 0, scale, 1.0) * math.sqrt(self.n_features))
@@ -378,19 +378,12 @@ class KNR(GaussianClass):
     def add_context(self, total: np.ndarray, context: np.ndarray) -> np.ndarray:
         if self.separable:
             return super().add_context(total, context)
-        # Each row is a count of contexts, followed by that many times the one that stands for them.
-        total, (_, starts) = total.copy(), _read_starts(total)
-        gaps = np.abs(self._units.squash(starts) - self._units.squash(context)).max(axis=1)
-        if len(starts) < STARTS and not (gaps < APART).any():
-            total[len(starts)] = np.append(1.0, context)
-        else:
-            total[gaps.argmin()] += np.append(1.0, starts[gaps.argmin()])
-        return total
+        return add_start(total, context, self._units)
 
     def mean_value(self, parameters: Parameters, start: np.ndarray) -> float:
         if self.separable:
             return super().mean_value(parameters, start)
-        (shares, starts), model = _read_starts(start), self.mdp(parameters)
+        (shares, starts), model = read_starts(start), self.mdp(parameters)
         return float(shares @ [model.plan(state).value for state in starts])
 
     def symbolic_value(self, parameters: Mapping[str, Any], W: Any, noise: Any, start: Any) -> Any:
@@ -402,50 +395,10 @@ class KNR(GaussianClass):
     def _searched_value(self, *arrays: np.ndarray) -> tuple[Any, ...]:
         names = [name for name in self.dims if name != "noise"]
         model = self.mdp(dict(zip(names, arrays[:-1], strict=True)))
-        shares, starts = _read_starts(arrays[-1])
+        shares, starts = read_starts(arrays[-1])
         values, gradients = zip(*map(model.value_and_gradient, starts), strict=True)
         means = (np.tensordot(shares, [each[name] for each in gradients], 1) for name in names)
         return shares @ values, *means
-
-    def _choose_features(self, features: Any, lengthscale: Any, rng: np.random.Generator) -> None:
-        states, actions = self.states, self.actions
-        self._shown: Any = None  # what a user's functions see of each discrete action
-        self._contrasts: Any = None
-        if isinstance(actions, Labels):
-            check_size(4 * actions.n**2, "The regression")
-            labels, places = actions.coordinate, np.arange(actions.n)
-            self._shown = (labels if labels.dtype.kind == "i" else places)[:, None].astype(float)
-            # Cosine contrasts tell all actions apart, and the first alone serves ordered ones.
-            self._contrasts = -np.cos(np.outer(places + 0.5, places[1:]) * math.pi / actions.n)
-            low, high = np.outer([-1.0, 1.0], np.ones(actions.n - 1))
-        else:
-            low, high = actions.low, actions.high
-        size = states.size + len(low)
-        self._own_features = features if callable(features) else None
-        if callable(features):
-            if lengthscale is not None:
-                raise ValueError("lengthscale is for random features. Leave it out with your own.")
-            corners = self._units.centre + np.outer([-1, 1], self._units.half)
-            tried = np.array([low, high]) if self._shown is None else self._shown[[0, -1]]
-            count = _count_features(features, corners, tried)
-        elif features is None:
-            count = min(max(WAVES_PER_PAIR * states.size**2, FEWEST_WAVES), MOST_WAVES)
-            count = INDUCTION_WAVES if self.separable else count
-        else:
-            count = positive_integer(features, "features, unless it is a function,")
-        check_size(4 * (count + states.size + size) ** 2, "The regression")
-        self._n_waves, self.coords = count, {"feature": np.arange(count)}
-        if callable(features):
-            return
-        if self.separable and lengthscale is None:
-            lengthscale = math.sqrt(2 * size / 3)  # the typical distance between two points
-        lengths = None if lengthscale is None else positive_vector(lengthscale, size, "lengthscale")
-        units = Units(np.append(states.low, low), np.append(states.high, high))
-        self._fourier = FourierFeatures(units, states.size, count, lengths, rng)
-        self.coords = {"feature": self._fourier.names()}
-        self.coords["feature_group"] = GROUPS[:2] if self.separable else GROUPS
-        if lengthscale is None:
-            self.coords["input"] = np.array(self._fourier.input_names())
 
     def _choose_planner(self, kind: str, state_points: Any, action_points: Any) -> None:
         if kind not in PLANNERS or (state_points is not None and kind not in ("auto", "grid")):
@@ -480,42 +433,3 @@ class KNR(GaussianClass):
         return self.features_of(
             points.clip(states.low, states.high), rng.choice(self.choices.first, 256)
         )
-
-
-def _read_starts(summary: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    used = summary[summary[:, 0] > 0]
-    return used[:, 0], used[:, 1:] / used[:, :1]
-
-
-def _look_up(table: np.ndarray | None, inputs: np.ndarray) -> np.ndarray:
-    return inputs if table is None else table.take(inputs[:, 0].astype(np.intp), axis=0)
-
-
-def _count_features(features: PairFunction, states: np.ndarray, actions: np.ndarray) -> int:
-    shape = np.shape(features(states, actions))
-    if len(shape) != 2 or shape[0] != len(states) or not shape[1]:
-        raise ValueError(
-            f"features(states, actions) must have shape (row, feature), but for {len(states)} rows "
-            f"it has shape {shape}. Join the columns with np.column_stack."
-        )
-    return shape[1]
-
-
-def _call(function: Any, name: str, shape: tuple[int, ...], *arrays: np.ndarray) -> np.ndarray:
-    """Call a user's function on copies, which it may change, and check what it returns."""
-    result = np.asarray(function(*(array.copy() for array in arrays)), float)
-    kinds, shape = ("state", "action")[: len(arrays)], (len(arrays[0]), *shape)
-    if result.shape != shape:
-        given = (f"{kind}s of shape {x.shape}" for kind, x in zip(kinds, arrays, strict=True))
-        raise ValueError(
-            f"{name}({'s, '.join(kinds)}s) must have shape {shape} for {' and '.join(given)}, not "
-            f"{result.shape}."
-        )
-    if not np.isfinite(result).all():
-        row = np.argwhere(~np.isfinite(result))[0, 0]
-        place = (f"{kind} {x[row]}" for kind, x in zip(kinds, arrays, strict=True))
-        raise ValueError(
-            f"{name} is not finite at {' and '.join(place)}. The planner needs it everywhere "
-            "within the bounds."
-        )
-    return result

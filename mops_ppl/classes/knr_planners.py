@@ -1,4 +1,4 @@
-"""Size a `KNR`'s planner, and refuse one that would not fit in memory."""
+"""Size a `KNR`'s planner, and choose the starts that its search is valued from."""
 
 import math
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mops_ppl.classes.base import check_size
+from mops_ppl.classes.fourier import Units
 from mops_ppl.mdp.planners.action_box import spread_over
 from mops_ppl.mdp.planners.grid import Grid, GridPlanner
 from mops_ppl.mdp.planners.lookahead import Planner, Task, lattice
@@ -16,6 +17,9 @@ from mops_ppl.spaces import Labels, Space, positive_integer
 # The default grid has about this many nodes, and serves states of up to this many coordinates.
 NODES, MAX_PER_AXIS, MAX_GRID_AXES = 5000, 101, 4
 FINE_ACTIONS, MOST_ACTIONS = 41, 27
+# The search's V_M averages over this many starts. Each stands for the contexts nearest to it, and
+# a context gets its own only if it is this many half-widths from the others.
+STARTS, APART = 5, 0.25
 
 
 def search_choices(actions: Space, action_points: Any, n_features: int) -> Choices:
@@ -61,6 +65,23 @@ def induction_planner(
     if kind == "grid":
         return GridPlanner(task, Grid(states.low, states.high, shape))
     return QuadraticPlanner(task, states.low, states.high)
+
+
+def add_start(summary: np.ndarray, context: np.ndarray, units: Units) -> np.ndarray:
+    """Count a context. Each row is a count, followed by that many times the start it stands for."""
+    total, (_, starts) = summary.copy(), read_starts(summary)
+    gaps = np.abs(units.squash(starts) - units.squash(context)).max(axis=1)
+    if len(starts) < STARTS and not (gaps < APART).any():
+        total[len(starts)] = np.append(1.0, context)
+    else:
+        total[gaps.argmin()] += np.append(1.0, starts[gaps.argmin()])
+    return total
+
+
+def read_starts(summary: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weight of each start in a summary, and the starts."""
+    used = summary[summary[:, 0] > 0]
+    return used[:, 0], used[:, 1:] / used[:, :1]
 
 
 def _finer(coarse: list[int]) -> list[int]:
