@@ -4,6 +4,7 @@ Each run is a record in the form that `psrl.py` prints. For speed, ours times al
 at its defaults, with the regret meter and the recording. PSRL's times `fit` alone.
 """
 
+import gc
 import itertools
 import json
 import subprocess
@@ -13,13 +14,20 @@ from pathlib import Path
 import numpy as np
 
 import mops_ppl as mops
-from benchmarks.problems import MAIN, PROBLEMS, SECOND, curve
+from benchmarks.problems import HELD_OUT, LARGE, MAIN, PROBLEMS, SECOND, curve
 from benchmarks.timing import timed
-from mops_ppl import presets
 
 HERE = Path(__file__).resolve().parent
 PEER = HERE.parent / ".venv-peer" / "bin" / "python"
-SETTINGS = ("practical", "one policy", "hope alone", "tilt alone", "no optimism", "paper")
+SETTINGS = {
+    "practical": {},
+    "one policy": {},
+    "one draw": {"generator": "q"},
+    "hope alone": {"optimism": 0, "hope": True},
+    "tilt alone": {"hope": False},
+    "no optimism": {"optimism": 0},
+    "paper": {"preset": "paper"},
+}
 SPEED_SEEDS, ABLATION_SEEDS = 3, 5
 SMALL = ["riverswim", "deepsea", *SECOND]
 
@@ -28,21 +36,16 @@ def new_agent(name, seed, setting="practical"):
     """Return an agent that knows only sizes, horizon and reward range, and its environment."""
     problem = PROBLEMS[name]
     env = problem.make_env(seed)
-    stated = problem.reward_range if name in MAIN | SECOND else None
+    stated = None if name in LARGE else problem.reward_range
     model_class = mops.Tabular.from_env(env, problem.horizon, stated)
-    settings = {"no optimism": {"optimism": 0}, "paper": {"preset": "paper"}}.get(setting, {})
-    if setting == "tilt alone":  # a user's own optimism comes without hope
-        settings = {"optimism": presets.default_optimism("practical", model_class, "q", None)}
-    agent = mops.MOPS(model_class, episodes=problem.episodes, seed=seed, **settings)
-    if setting == "hope alone":
-        agent.posterior.optimism = lambda episodes: 0.0
-    return agent, env
+    return mops.MOPS(model_class, episodes=problem.episodes, seed=seed, **SETTINGS[setting]), env
 
 
 def ours(name, seed, setting="practical", episodes=None, record=False):
     """Return the record of one run."""
     agent, env = new_agent(name, seed, setting)
     options = {"progressbar": False, "record": record, "redraw": setting != "one policy"}
+    gc.collect()
     seconds, result = timed(mops.run, agent, env, episodes or PROBLEMS[name].episodes, **options)
     labels = {"problem": name, "seed": seed, "setting": setting, "cpu_seconds": seconds}
     return labels | curve(result["regret"].values) | {"steps": int(result["steps"].sum())}
@@ -74,7 +77,7 @@ def seconds_per_step(name, steps=50_000):
 def measure_regret(seeds=20):
     """Return our records and the peer's, for every problem and seed."""
     records = []
-    for name in MAIN | SECOND:
+    for name in MAIN | SECOND | HELD_OUT:
         records += [ours(name, seed) for seed in range(seeds)]
         records += psrl(name, range(seeds)) + psrl(name, range(seeds), "tuned")
     return records

@@ -1,9 +1,12 @@
 """Acting step by step, and drawing again when the agent has learned enough to matter.
 
 With one policy for a whole episode, a hopeful draw can repeat one untried action to the end. So a
-table's draw serves each pair only a few times an episode, more often the better it is known. Once
+table's draw serves each pair only a few times, more often the better it is known. Once
 each episode adds little to the data, a draw serves several. A very large draw serves some steps
 whatever they take, which bounds what a step costs.
+
+One draw also explores by chance, wherever its errors happen to favour an action. Optimism explores
+with a purpose, so a plan for the mean of a few optimistic draws loses less.
 """
 
 import math
@@ -15,19 +18,22 @@ import numpy as np
 
 from mops_ppl.history import Episodes
 from mops_ppl.history.table import check_episodes
+from mops_ppl.mdp import TableMDP
+from mops_ppl.mdp.mean import blend
 from mops_ppl.mdp.plan import TablePlan
 from mops_ppl.policies import Policy
 from mops_ppl.results.drawn import Drawn
 from mops_ppl.samplers.base import State
 
-# An episode may take a pair with n visits 1 + PAIR_GROWTH n + ROOT_GROWTH sqrt(n) times. Without
-# the root, a long trip to a coin would end after one toss.
-PAIR_GROWTH, ROOT_GROWTH = 0.05, 0.35
-# Over all the episodes that a draw serves, it may be taken FEWEST_USES + TOTAL_GROWTH n times.
-FEWEST_USES, TOTAL_GROWTH = 3, 0.2
-EPISODE_GROWTH = 0.01
-# Those limits on pairs wait one step for every so many transition probabilities in the draw.
+# A plan serves a pair with n visits 1 + PAIR_GROWTH n times, and serves until the number of
+# episodes has grown by the share EPISODE_GROWTH.
+PAIR_GROWTH, EPISODE_GROWTH = 0.35, 0.03
+# The limit on pairs waits one step for every so many transition probabilities in the draw.
 ENTRIES_PER_STEP = math.inf
+# A plan is for the mean of AVERAGED draws. That would dilute a rare hopeful guess about a pair,
+# which might then never be tested. So of a pair with n visits, the latest draw first takes the
+# share FEW_VISITS / (FEW_VISITS + n) for itself.
+AVERAGED, FEW_VISITS = 3, 2.0
 # With a discount and no horizon, `run` cuts an episode once its rewards count this little.
 NEGLIGIBLE_WEIGHT = 1e-4
 _LARGEST = sys.float_info.max
@@ -39,50 +45,48 @@ class HeldDraw:
     Attributes
     ----------
     plan : TablePlan
-    uses : list of int
-        By pair: how often an episode may take it.
     left : list of int
-        By pair: how often it may still be taken in all.
+        By pair: how often it may still be taken.
     expires : int
         The number of episodes at which a new one needs a new draw.
     earliest : int
-        The number of steps, over all episodes, from which `uses` and `left` hold.
+        The number of steps, over all episodes, from which `left` holds.
     """
 
-    __slots__ = ("earliest", "expires", "left", "plan", "uses", "value")
+    __slots__ = ("earliest", "expires", "left", "plan", "value")
 
     def __init__(
         self,
         plan: TablePlan,
         value: Callable[[int], float],
-        limits: np.ndarray,
+        left: np.ndarray,
         expires: int,
         earliest: int,
     ) -> None:
         self.plan, self.value, self.expires, self.earliest = plan, value, expires, earliest
-        self.uses, self.left = limits.astype(np.int64).tolist()
+        self.left: list[int] = left.astype(np.int64).tolist()
 
     @classmethod
     def draw(cls, agent: Any, context: int) -> "HeldDraw":
-        """Take the next draw of an agent's chain."""
+        """Plan in the next draw of an agent's chain, or in the mean of a few."""
         model_class, history = agent.model_class, agent.posterior.history
-        draw, visits = agent.next_draw(0), agent.posterior.statistics.tallies.pairs[0]
-        growth = PAIR_GROWTH * visits + ROOT_GROWTH * np.sqrt(visits)
-        uses = (1 + growth) * model_class.allowed.ravel()
-        limits = np.array([uses, FEWEST_USES + TOTAL_GROWTH * visits])
+        draws = agent.next_draws(AVERAGED if agent.averages else 1)
+        visits = agent.posterior.statistics.tallies.pairs[0]
+        model = draws[0] if len(draws) == 1 else _mean([x.mdp(context) for x in draws], visits)
+        left = 1 + PAIR_GROWTH * visits
         expires = history.n_episodes + 1 + int(EPISODE_GROWTH * history.n_episodes)
         earliest = history.n_rows
         if len(visits) * model_class.n_columns >= ENTRIES_PER_STEP:
-            entries = Drawn(draw, model_class).mdp(context).rows.start[-1]
+            entries = Drawn(draws[-1], model_class).mdp(context).rows.start[-1]
             earliest += int(entries / ENTRIES_PER_STEP)
-        return cls(draw.plan(context), _ValueOf(draw), limits, expires, earliest)
+        return cls(model.plan(context), _ValueOf(model), left, expires, earliest)
 
     def state(self) -> State:
         """Return it as arrays."""
         return {
             "actions": np.array(self.plan.actions),
             "values": np.array([self.value(state) for state in range(self.plan.actions.shape[1])]),
-            "limits": np.array([self.uses, self.left]),
+            "left": np.array(self.left),
             "span": np.array([self.expires, self.earliest]),
         }
 
@@ -90,15 +94,22 @@ class HeldDraw:
     def restore(cls, state: Mapping[str, np.ndarray]) -> "HeldDraw":
         """Undo `state`."""
         plan = TablePlan(np.array(state["actions"]), math.nan)
-        return cls(plan, state["values"].item, state["limits"], *state["span"].tolist())
+        return cls(plan, state["values"].item, state["left"], *state["span"].tolist())
+
+
+def _mean(models: list[TableMDP], visits: np.ndarray) -> TableMDP:
+    mean = models[0]
+    for count, model in enumerate(models[1:-1], 2):
+        mean = blend(mean, model, np.array([1 / count]))
+    return blend(mean, models[-1], (visits / len(models) + FEW_VISITS) / (visits + FEW_VISITS))
 
 
 class _ValueOf:
-    def __init__(self, draw: Any) -> None:
-        self._draw = draw
+    def __init__(self, model: Any) -> None:
+        self._model = model
 
     def __call__(self, state: int) -> float:
-        return self._draw.plan(state).value
+        return self._model.plan(state).value
 
 
 class Episode:
@@ -116,7 +127,7 @@ class Episode:
     ended : bool
         Whether it really ended.
     value : float
-        V_M of the first draw, from the episode's start.
+        V_M of the first model that it follows, from the episode's start.
     policy : Policy or None
         The one policy that it follows, or None if it draws again as it learns.
 
@@ -157,7 +168,6 @@ class Episode:
             return
         if agent.held is None or agent.n_episodes >= agent.held.expires:
             agent.held = HeldDraw.draw(agent, context)
-        self._taken: dict[int, int] = {}
         self._n_actions, self.value = model_class.actions.n, agent.held.value(context)
 
     def act(self) -> Any:
@@ -185,12 +195,10 @@ class Episode:
                 held = self._agent.held
                 action = held.plan.action(step, state)
                 pair = state * self._n_actions + action
-                taken = self._taken.get(pair, 0)
-                if (taken >= held.uses[pair] or held.left[pair] <= 0) and self._is_due(held, pair):
+                if held.left[pair] <= 0 and self._is_due(held, pair):
                     held = self._draw_again()
-                    action, taken = held.plan.action(step, state), 0
+                    action = held.plan.action(step, state)
                     pair = state * self._n_actions + action
-                self._taken[pair] = taken + 1
                 held.left[pair] -= 1
             self.actions.append(action)
             self._acted = True
@@ -275,11 +283,10 @@ class Episode:
     def _is_due(self, held: HeldDraw, pair: int) -> bool:
         """Whether a pair that has reached its limit calls for a new draw. A masked one does."""
         steps = self._agent.posterior.history.n_rows + self.step - self._told
-        return steps >= held.earliest or not held.uses[pair]
+        return steps >= held.earliest or not self._agent.model_class.allowed.item(pair)
 
     def _draw_again(self) -> HeldDraw:
         self.flush()
-        self._taken = {}
         self._agent.held = HeldDraw.draw(self._agent, self._context)
         return self._agent.held
 

@@ -44,8 +44,12 @@ class MOPS:
     optimism : float or callable, optional
         The weight gamma of each episode's V_M, or a function that gives it for the number of
         episodes so far (1 or more).
+    hope : bool, optional
+        Whether the default prior on rewards allows, while the agent explores, for rewards
+        unlike those seen. By default it does with the practical preset's own optimism.
     generator : {"q", "uniform", "two-sample", "design"} or callable, optional
-        How draws become a policy. A callable maps a `Round` to a `Policy`.
+        How draws become a policy. A callable maps a `Round` to a `Policy`. With hope, and none
+        given, `begin` and `run` plan in the mean of three draws.
     sampler : {"auto", "enumerate", "conjugate", "nuts"}
     seed : int, optional
 
@@ -77,6 +81,7 @@ class MOPS:
         eta: float | None = None,
         eta_prime: float | None = None,
         optimism: float | Callable[[int], float] | None = None,
+        hope: bool | None = None,
         generator: str | Generator | None = None,
         sampler: str = "auto",
         seed: int | None = None,
@@ -91,6 +96,8 @@ class MOPS:
             episodes = positive_integer(episodes, "episodes")
         if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
             raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+        if hope is not None and not isinstance(hope, bool | np.bool_):
+            raise ValueError(f"hope must be True, False or None, not {hope!r}.")
         # Masks narrow the allowed actions as the agent learns, so it has a class of its own.
         model_class = model_class.copy()
         self.model_class, self.preset = model_class, preset
@@ -101,6 +108,7 @@ class MOPS:
             "eta": eta,
             "eta_prime": eta_prime,
             "optimism": optimism,
+            "hope": hope,
             "generator": generator,
             "sampler": sampler,
             "seed": self.seed,
@@ -116,17 +124,23 @@ class MOPS:
             eta = presets.default_eta(preset, model_class)
         if eta_prime is None:
             eta_prime = presets.default_eta_prime(preset)
-        hope, relative = 0.0, False
+        hopes = optimism is None and preset == "practical" if hope is None else hope
+        weight, relative = presets.hope_weight(model_class) if hopes else 0.0, False
         if optimism is None:
-            hope = presets.default_hope(preset, model_class)
             relative = presets.is_relative(preset, model_class)
             optimism = presets.default_optimism(preset, model_class, str(generator), episodes)
         schedule = optimism if callable(optimism) else lambda seen: optimism
-        self.posterior = Posterior(model_class, prior, eta, eta_prime, schedule, hope, relative)
+        self.posterior = Posterior(model_class, prior, eta, eta_prime, schedule, weight, relative)
+        if hope and not self.posterior.hope:
+            raise ValueError(
+                "hope=True needs a Tabular whose rewards have the default prior, or a prior on "
+                "'R_standard'. With a prior on 'R', say in that prior how high rewards may be."
+            )
         self.sampler = choose_sampler(self.posterior, sampler)
         self.streams = {name: self.stream(name) for name in _STREAMS}
         self.chains: list[Chain] = []
         self.held: HeldDraw | None = None
+        self.averages = self.posterior.hope > 0 and self.settings["generator"] is None
         self._episode: Episode | None = None
         self._redraws = (
             preset == "practical"
@@ -314,7 +328,7 @@ class MOPS:
         if self.posterior.restrict(code, mask) and self.held is not None:
             row = model_class.allowed[code]
             for action in np.flatnonzero(~row).tolist():
-                self.held.uses[code * len(row) + action] = 0
+                self.held.left[code * len(row) + action] = 0
 
     def sample_posterior(
         self,
@@ -339,7 +353,7 @@ class MOPS:
         chains : int
         optimism : bool, optional
             Whether the optimism term is in. By default it is only if you chose it, with
-            `optimism=` or the paper's preset. The practical preset's is for exploring.
+            `optimism=` or the paper's preset. The practical preset's is for exploring, as hope is.
         prior : bool
             Add the ArviZ group of that name, as do the next two. `mops_ppl.results` describes them.
         log_prior : bool
@@ -376,9 +390,10 @@ class MOPS:
 
     def estimate_target(self, optimism: bool | None = None) -> Target:
         """Return the density that `sample_posterior` draws from, for its argument `optimism`."""
-        if optimism is None:
-            optimism = self.preset == "paper" or self.settings["optimism"] is not None
-        return self.posterior.target if optimism else self.posterior.target.without_optimism()
+        target = self.posterior.target
+        if optimism is None and (self.preset == "paper" or self.settings["optimism"] is not None):
+            return target._replace(hope=0.0) if target.hope else target
+        return target if optimism else target.without_optimism()
 
     def probabilities(self) -> xr.DataArray:
         """Return the exact posterior weights of a finite class, over the dimension `model`.
@@ -641,9 +656,16 @@ class MOPS:
 
     def next_draw(self, number: int) -> Draw:
         """Return the next draw of one of the agent's chains, which are numbered from 0."""
+        return self._chain(number).draw(self.posterior.target)
+
+    def next_draws(self, most: int) -> list[Draw]:
+        """Return the first chain's next draw, after as many earlier ones as come cheaply."""
+        return self.sampler.next_draws(self._chain(0), self.posterior.target, most)
+
+    def _chain(self, number: int) -> Chain:
         if number == len(self.chains):
             self.chains.append(self.sampler.chain(self.streams["play"]))
-        return self.chains[number].draw(self.posterior.target)
+        return self.chains[number]
 
     def _context(self, context: Any) -> Any:
         if context is not None:

@@ -13,8 +13,8 @@ from mops_ppl.classes.tabular import Tabular
 PRESETS = ("practical", "paper")
 PAPER_RATE = 1 / 6
 PRACTICAL_OPTIMISM = 0.7
-UNAIDED_OPTIMISM = 3.0  # a table whose rewards are known has no hope to explore by
-PRACTICAL_HOPE = 30.0
+TABLE_OPTIMISM = 3.0  # a table's pairs share no evidence, so one run of bad luck can hide a prize
+LEAST_HOPE, HOPE_PER_ROOT = 40.0, 3.0
 
 
 def optimism_rule(log_size: float, episodes: int, horizon: int, dc: float, alpha: float) -> float:
@@ -105,8 +105,7 @@ def default_optimism(
     if preset == "practical":
         # The total weight on V grows like log t: enough to outlast a run of bad luck in a pair,
         # and too slowly to keep paying for models that the data has ruled out.
-        known = isinstance(model_class, Tabular) and model_class.rewards is not None
-        scale = UNAIDED_OPTIMISM if known else PRACTICAL_OPTIMISM
+        scale = TABLE_OPTIMISM if isinstance(model_class, Tabular) else PRACTICAL_OPTIMISM
         return lambda seen: scale * math.log1p(seen) / (width * seen)
     if model_class.discount < 1:
         raise ValueError("The paper's rule for optimism holds without a discount. Give optimism=.")
@@ -125,13 +124,11 @@ def is_relative(preset: str, model_class: ModelClass) -> bool:
     return preset == "practical" and not math.isfinite(high - low)
 
 
-def default_hope(preset: str, model_class: ModelClass) -> float:
-    """Return the weight of the `hope` potential that goes with the preset's optimism."""
-    if preset != "practical":
-        return 0.0
+def hope_weight(model_class: ModelClass) -> float:
+    """Return the weight of the `hope` potential."""
     # Each tried pair counts against it, so a large table needs more.
     n_pairs = 0 if model_class.allowed is None else model_class.allowed.sum()
-    return max(PRACTICAL_HOPE, 2.2 * math.sqrt(n_pairs))
+    return max(LEAST_HOPE, HOPE_PER_ROOT * math.sqrt(n_pairs))
 
 
 def _return_width(model_class: ModelClass, weight: str) -> float:

@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import pymc as pm
 import pytest
 import xarray as xr
 
@@ -20,8 +21,8 @@ def run(agent, env, episodes=None, **options):
 
 
 def count_draws(agent, monkeypatch):
-    draws, draw = [], agent.next_draw
-    monkeypatch.setattr(agent, "next_draw", lambda number: draws.append(1) or draw(number))
+    draws, draw = [], agent._chain
+    monkeypatch.setattr(agent, "_chain", lambda number: draws.append(1) or draw(number))
     return draws
 
 
@@ -61,6 +62,59 @@ def test_only_the_practical_preset_draws_within_an_episode(monkeypatch, settings
     draws = count_draws(agent, monkeypatch)
     run(agent, env, 3, **options)
     assert len(draws) > 6 if again else len(draws) == 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "count"),
+    [
+        ({}, 3),
+        ({"optimism": 0.1, "hope": True}, 3),
+        ({"generator": "q"}, 1),
+        ({"optimism": 0}, 1),
+        ({"hope": False}, 1),
+    ],
+)
+def test_a_plan_is_for_the_mean_of_its_draws_except_where_untried(monkeypatch, settings, count):
+    """With one step from each state, a state's value is its better mean reward."""
+    agent = mops.MOPS(mops.Tabular(2, 2, 1, reward_range=(0, 1)), seed=0, **settings)
+    coins = {"action": [0, 1] * 6, "reward": [0.0, 1, 1, 0] * 3, "episode": range(12)}
+    agent.tell(coins | {"step": 0, "state": 0, "next_state": 0})
+    draws, take = [], agent.next_draws
+    monkeypatch.setattr(agent, "next_draws", lambda most: draws.extend(take(most)) or draws)
+    tried = agent.begin(0).value
+    R = np.array([draw.variables()["R"] for draw in draws])
+    assert len(draws) == count
+    own = acting.FEW_VISITS / (acting.FEW_VISITS + 6)
+    assert tried == pytest.approx((own * R[-1, 0] + (1 - own) * R[:, 0].mean(axis=0)).max())
+    assert agent.begin(1).value == pytest.approx(R[-1, 1].max())
+
+
+def test_hope_finds_the_prize_that_plain_posterior_sampling_misses():
+    def late_regret(**settings):
+        runs = [run(*river(seed, **settings), 100)["regret"][-20:].mean() for seed in range(5)]
+        return np.median(runs)
+
+    assert late_regret(optimism=0) > 3
+    assert late_regret(optimism=0, hope=True) < 0.1
+
+
+def test_hope_stays_out_of_estimates_and_survives_saving(tmp_path):
+    agent, env = river(optimism=0.01, hope=True)
+    run(agent, env, 5)
+    estimate, exploring = agent.estimate_target(), agent.estimate_target(optimism=True)
+    assert (estimate.weight, estimate.hope) == (0.05, 0) and exploring.hope > 0
+    agent.save(tmp_path / "agent.nc")
+    assert mops.load(tmp_path / "agent.nc").posterior.target.hope == exploring.hope
+
+
+def test_hope_that_cannot_act_is_refused():
+    table = mops.Tabular(2, 2, 3, reward_range=(0, 1))
+    with pm.Model(coords=table.coords) as prior:
+        pm.Beta("R", 1, 1, dims=table.dims["R"])
+    with pytest.raises(ValueError, match="prior on 'R'"):
+        mops.MOPS(table, prior, hope=True)
+    with pytest.raises(ValueError, match="True, False or None"):
+        mops.MOPS(table, hope=30)
 
 
 def test_a_large_draw_serves_some_steps_whatever_they_take(monkeypatch):

@@ -88,4 +88,4 @@ def _read_value(word: str) -> Any:
     for number in (int, float):
         with suppress(ValueError):
             return number(word)
-    return None if word == "default" else word
+    return {"default": None, "true": True, "false": False}.get(word.lower(), word)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from mops_ppl.classes.base import ModelClass
-from mops_ppl.decisions.draws import at_step, count_draws, hold, mean_table, peek, sample
+from mops_ppl.decisions.draws import at_step, count_draws, hold, peek, sample
 from mops_ppl.decisions.evaluation import Valuer
 from mops_ppl.decisions.greedy import best_policy, known_actions, mean_model, restricted
 from mops_ppl.decisions.starts import Start, find_starts, planned_for, read_contexts
 from mops_ppl.history import Episodes
 from mops_ppl.mdp import TableMDP, induction
+from mops_ppl.mdp.mean import mean_table
 from mops_ppl.mdp.plan import TablePlan
 from mops_ppl.policies import Policy
 from mops_ppl.posterior import Target

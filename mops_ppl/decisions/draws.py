@@ -1,4 +1,4 @@
-"""Posterior draws for a decision: how many, which to hold, and their mean."""
+"""Posterior draws for a decision: how many, and which to hold."""
 
 import itertools
 import logging
@@ -93,22 +93,6 @@ def as_matrix(model: TableMDP) -> sparse.csr_array:
     used = slice(start[-1])
     parts = probability[used].copy(), column[used].astype(np.int32), start.astype(np.int32)
     return sparse.csr_array(parts, (len(start) - 1, model.n_states + 1))
-
-
-def mean_table(models: Iterable[TableMDP]) -> TableMDP:
-    """Return the mean of some models, without expanding their rows or holding them all."""
-    # Adding in pairs keeps the cost near the size of the draws, however their supports differ.
-    sums: list[sparse.csr_array] = []
-    R: Any = 0.0
-    for count, model in enumerate(models, 1):
-        sums.append(as_matrix(model))
-        R = R + model.R
-        while len(sums) > count.bit_count():
-            sums.append(sums.pop() + sums.pop())
-    P = sum(sums[1:], sums[0]) / count
-    rows = Rows(P.indptr.astype(np.uint32), P.indices.astype(np.uint32), P.data)
-    shape = model.n_states, model.n_actions
-    return TableMDP(rows, R / count, *shape, model.horizon, model.discount, model.allowed)
 
 
 def at_step(model: TableMDP, step: int) -> tuple[Rows, np.ndarray]:

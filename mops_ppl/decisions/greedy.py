@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from mops_ppl.classes.base import ModelClass
-from mops_ppl.decisions.draws import count_draws, mean_table, peek, sample, searches
+from mops_ppl.decisions.draws import count_draws, peek, sample, searches
 from mops_ppl.decisions.evaluation import Valuer
 from mops_ppl.decisions.starts import Start, find_starts, planned_for, read_contexts, spread
 from mops_ppl.history import Episodes
 from mops_ppl.mdp import MDP, FiniteMDP
+from mops_ppl.mdp.mean import mean_table
 from mops_ppl.policies import Policy
 from mops_ppl.posterior import Target
 from mops_ppl.results.drawn import Drawn

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from mops_ppl.decisions.draws import as_matrix, count_draws, count_steps, hold, mean_table, sample
+from mops_ppl.decisions.draws import as_matrix, count_draws, count_steps, hold, sample
 from mops_ppl.decisions.starts import find_starts, read_contexts
 from mops_ppl.mdp import TableMDP
+from mops_ppl.mdp.mean import mean_table
 from mops_ppl.posterior import Target
 from mops_ppl.samplers import Sampler
 

@@ -31,7 +31,7 @@ EXACT_FIT = 2e-3  # the same for what the arrival effects leave over
 # the squared range over sqrt(n), up to a cap. A few zeros then do not rule out a coin. Doubting
 # every pair so would be dear, so beyond FEW_PAIRS that have been tried, COIN falls: to LEAST_COIN
 # if a range was stated, and else towards 0.
-COIN, LEAST_COIN, COIN_CAP, FEW_PAIRS = 0.36, 0.05, 0.12, 16
+COIN, LEAST_COIN, COIN_CAP, FEW_PAIRS = 0.7, 0.03, 0.12, 13
 HIDDEN = 0.25  # the square root of the same for a regression, whose pairs share their evidence
 
 

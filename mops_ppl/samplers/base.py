@@ -96,6 +96,10 @@ class Sampler(ABC):
         """Return the exact weight of each model, if the sampler can list them."""
         return None
 
+    def next_draws(self, chain: Chain, target: Target, most: int) -> list[Draw]:
+        """Return a chain's next draw, after as many earlier ones as come cheaply with it."""
+        return [chain.draw(target)]
+
     def refresh(self, chain: Chain, target: Target) -> Draw:
         """Return a chain's next draw, with its hyperparameters moved too."""
         return chain.draw(target)

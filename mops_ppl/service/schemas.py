@@ -65,6 +65,7 @@ class Settings(_Input):
     eta: Weight | None = None
     eta_prime: Weight | None = None
     optimism: Weight | None = None
+    hope: bool | None = None
     generator: Literal["q", "uniform", "two-sample", "design"] | None = None
     sampler: Literal["auto", "enumerate", "conjugate", "nuts"] | None = None
     seed: Seed | None = Field(

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 import mops_ppl as mops
 from mops_ppl.decisions.cautious import plan_cautiously
-from mops_ppl.decisions.draws import mean_table
 from mops_ppl.decisions.greedy import known_actions, restricted
 from mops_ppl.history import read_table
 from mops_ppl.logs.fit import tabular_for
 from mops_ppl.mdp import TableMDP, expand
+from mops_ppl.mdp.mean import mean_table
 from tests.core_cases import bandit, dense_values, mdps, quick, table
 
 

@@ -126,6 +126,27 @@ def test_asked_values_follow_the_posterior_as_data_arrives(agents, sampler, weig
     assert fit(values[8], 10, weight) < 1e-5, "a chain that is two episodes behind must fail"
 
 
+def test_each_of_several_draws_follows_the_posterior(agents):
+    agent, rng = agents["conjugate"], np.random.default_rng(0)
+    targets = [
+        agent.posterior.target_for(read_table(SUDDEN_LOG[: 20 * told], agent.model_class))._replace(
+            weight=10 / HORIZON
+        )
+        for told in (12, 13, 14)
+    ]
+
+    def values():
+        chain = agent.sampler.chain(rng)
+        last = [agent.sampler.next_draws(chain, target, 3) for target in targets][-1]
+        return [draw.plan(0).value for draw in last]
+
+    found = np.array([values() for _ in range(400)]).T
+    assert len(found) == 3 and np.corrcoef(found)[0, 2] < 0.6
+    for column in found:
+        assert fit(column, 14, 10) > 0.001
+        assert fit(column, 14, 0) < 1e-5, "optimism must matter"
+
+
 def test_tuning_stays_fit_while_the_posterior_narrows(agents):
     agent = agents["nuts"]
     chain = agent.sampler.chain(np.random.default_rng(0))

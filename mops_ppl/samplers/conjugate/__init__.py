@@ -65,6 +65,9 @@ class Conjugate(Sampler):
     def chain(self, rng: np.random.Generator) -> Ladder:
         return Ladder(self.family.kernel(rng), rng)
 
+    def next_draws(self, chain: Any, target: Target, most: int) -> list[Draw]:
+        return chain.draws(target, most)
+
     def refresh(self, chain: Any, target: Target) -> Draw:
         chain.catch_up(target)
         chain.sweep(target, chain.tilt(target), 1.0)

@@ -29,7 +29,7 @@ HYPER_SHARE, CATCH_UP_HYPER_SHARE = 0.1, 1.0
 MAX_RUNGS = 8
 MAX_SWEEPS = 60
 MAX_TILT = 15.0
-WEAK_TILT = 0.5  # below it most fresh draws are accepted, and small moves add little
+WEAK_TILT = 1.2  # below it over 40% of fresh draws are accepted, and small moves add little
 
 
 class Move(NamedTuple):
@@ -98,10 +98,20 @@ class Ladder:
 
     def draw(self, target: Target) -> Draw:
         """Catch up with the target's data, then sweep as often as its tilt needs."""
+        return self.draws(target, 1)[0]
+
+    def draws(self, target: Target, count: int) -> list[Draw]:
+        """Return the last `count` models of a `draw`, which makes enough sweeps to have them.
+
+        Several need a kernel whose draws own their memory.
+        """
         self.catch_up(target)
-        tilt = self.tilt(target)
+        tilt, found = self.tilt(target), []
         self._best_fresh = -math.inf
-        for _ in range(min(1 + int(10 * tilt), MAX_SWEEPS)):
+        sweeps = min(1 + int(tilt * min(1 + 4 * tilt, 10)), MAX_SWEEPS)
+        for left in range(max(sweeps, count - 1), 0, -1):
+            if left < count:
+                found.append(self.current(target))
             self.sweep(target, tilt, HYPER_SHARE)
         if tilt > MAX_TILT and not self._warned and self._is_out_of_reach(target):
             self._warned = True
@@ -110,9 +120,9 @@ class Ladder:
                 "more than the sampler can follow from round to round. Lower optimism, or let it "
                 "shrink like 1 / sqrt(episodes).",
                 SamplingWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
-        return self.current(target)
+        return [*found, self.current(target)]
 
     def current(self, target: Target) -> Draw:
         """Return the model at the top of the ladder."""
@@ -146,7 +156,7 @@ class Ladder:
     def sweep(self, target: Target, tilt: float, hyper_share: float) -> None:
         """Move every rung once, then offer swaps. For a fixed `tilt` this is exact MCMC."""
         kernel, rungs, random = self._kernel, self._rungs, self._rng.random
-        height = min(1 + int(tilt / 0.75), MAX_RUNGS)
+        height = 1 if tilt < WEAK_TILT else min(1 + int(tilt / 0.75), MAX_RUNGS)
         if height != len(rungs):
             self._resize(height)
         self._move(0, DEEP if random() < hyper_share else FRESH, target)
