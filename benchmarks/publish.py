@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy.stats import gmean
 
 from benchmarks.learning import SETTINGS
-from benchmarks.problems import MAIN, SECOND
+from benchmarks.problems import HELD_OUT, MAIN, SECOND
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 LINES = {
@@ -43,7 +43,7 @@ def regret(records):
     shares = mean[["PSRL default", "PSRL tuned"]].rdiv(mean["practical"], axis=0)
     shares["worst"] = worst["practical"] / mean["practical"]
     header = ["Problem", "mops_ppl", "PSRL", "Tuned PSRL", "Share of PSRL's", "Of tuned"]
-    for name, problems in (("main", MAIN), ("second", SECOND)):
+    for name, problems in (("main", MAIN), ("second", SECOND), ("held-out", HELD_OUT)):
         rows = [
             [p, *shown(p, "practical", "PSRL default", "PSRL tuned")]
             + [f"{share:.2f}" for share in shares.loc[p]]
@@ -52,17 +52,18 @@ def regret(records):
         default, tuned, _ = gmean(shares.loc[list(problems)])
         rows.append(["**Geometric mean**", "", "", "", f"**{default:.2f}**", f"{tuned:.2f}", ""])
         put(name, [*header, "Worst seed / mean"], rows)
-        _draw(runs, problems, DOCS / "images" / f"regret_{name}.png")
+    _draw(runs, MAIN, DOCS / "images" / "regret_main.png")
+    _draw(runs, SECOND, DOCS / "images" / "regret_second.png")
 
 
 def ablation(records):
     mean = pd.DataFrame(records).groupby(["problem", "setting"])["regret"].mean().unstack()
-    ratios = mean[list(SETTINGS[1:])].div(mean["practical"], axis=0)
+    ratios = mean[list(SETTINGS)[1:]].div(mean["practical"], axis=0)
     rows = [[p, *(f"{x:.2f}" for x in ratios.loc[p])] for p in MAIN]
     for label, problems in (("Main four", MAIN), ("Second set", SECOND)):
         rows.append([f"**{label}**", *(f"{x:.2f}" for x in gmean(ratios.loc[list(problems)]))])
-    header = ["Problem", "`redraw=False`", "Hope alone", "Tilt alone", "`optimism=0`", "`paper`"]
-    put("ablation", header, rows)
+    acting = ["`redraw=False`", '`generator="q"`']
+    put("ablation", ["Problem", *acting, "Hope alone", "Tilt alone", "Neither", "`paper`"], rows)
 
 
 def stalls(records):
