@@ -44,7 +44,7 @@ def read_log(
         The log's own names for `episode`, `step`, `state`, `action`, `reward`, `next_state`,
         `terminated`, `truncated`, `context` or `keep`. A list of names makes a vector, and None
         says that there is no such column.
-    decimal : {".", ","}, optional
+    decimal : {None, ".", ","}, optional
         The decimal mark. It is only needed when the rewards leave it open, as "1.234" can.
     encoding : str
         Of a text file. The default is UTF-8, with or without a byte-order mark.

@@ -49,7 +49,9 @@ def draws(studies: Studies, name: str, request: schemas.Sampling, path: Path) ->
 
 def page(studies: Studies, name: str, request: schemas.Reporting) -> str:
     """Return the HTML report."""
-    return report.render(diagnostics.summarise(studies.view(name).agent, **dict(request)))
+    result = diagnostics.summarise(studies.view(name).agent, **dict(request))
+    result.attrs["source"] = f"study {name}"
+    return report.render(result)
 
 
 def evaluate(studies: Studies, name: str, request: schemas.Evaluate) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The JSON that goes in and out. The OpenAPI document is made from these."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
@@ -36,8 +36,9 @@ Optimism = Annotated[
         description="By default it is in only if the study set `optimism` or the paper's preset."
     ),
 ]
+_Cell = TypeVar("_Cell")  # a `type` statement would clutter /docs with a schema for each use
 # One complaint about a column is enough, and a million would be slow.
-type Column[T] = Annotated[list[T], Field(fail_fast=True)]
+Column = Annotated[list[_Cell], Field(fail_fast=True)]
 
 _EPISODE = {
     "step": [0, 1],

@@ -55,7 +55,7 @@ def check_model_class(
         `approximation`. An exact planner gets none beyond rounding and Monte Carlo error.
     transitions : int, optional
         How many "recovery" learns from. By default it grows with the number of parameters.
-    sampler : {"auto", "enumerate", "conjugate", "nuts"}, optional
+    sampler : {None, "auto", "enumerate", "conjugate", "nuts"}, optional
         The sampler for "recovery". By default it is the one that `MOPS` would choose, except that
         a search for the posterior's mode stands in for NUTS, which takes a minute to compile.
     seed : int

@@ -154,6 +154,7 @@ def test_labels_pass_through_and_stay_text_in_the_report(client):
     row = {"state": states[:1], "action": [[1, 2]], "next_state": [[0, 1]]}
     client(f"{study}/tell", {"id": "'; DROP TABLE batches; --", "transitions": STEP | row})
     page = client(f"{study}/report?draws=50&chains=2").decode()
+    assert f"study {study.rpartition('/')[2]} ·" in page
     assert "<html" in page
     assert "<script>x" not in page
     assert "default-src 'none'" in client.response.getheader("Content-Security-Policy")

@@ -19,7 +19,7 @@ from scipy.linalg import lapack
 from mops_ppl.samplers.conjugate.gaussian_scales import ScalePrior
 
 MAX_CLIMB, MAX_STRIDE = 40, 2.0  # steps of a search for the mode, and e-folds in each
-NOISE_ALONE = 0.25  # the share of steps that move only the noise
+NOISE_ALONE = 0.65  # the share of steps that move only the noise
 LEAP_SIZES = 0.1, 1.1  # in sds of the normal approximation at the mode
 # A trajectory takes fewer leaps where each is costly: about this many columns in all.
 FEWEST_LEAPS, MOST_LEAPS, LEAP_COLUMNS = 4, 12, 2400
@@ -155,9 +155,9 @@ class Fit:
         if not size:
             return self
         # A share of 1 proposes from a normal approximation, and a small one is a Langevin step.
-        # The noise is the best known and matters most, so it also takes a full step alone.
+        # The noise is the best known and matters most, so it often takes a full step alone.
         alone = bool(self.row.power) and rng.random() < NOISE_ALONE
-        share = 1.0 if alone and size > 1 else 1 - rng.random()
+        share = 1.0 if alone and size > 1 else min(4 * rng.random() ** 2 / size, 1.0)
         moved = slice(size - 1 if alone else 0, size)
         (centre, upper), logs = self.proposal(share, alone), self.logs.copy()
         numbers = rng.standard_normal(len(centre))
