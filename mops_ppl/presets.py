@@ -105,7 +105,9 @@ def default_optimism(
     if preset == "practical":
         # The total weight on V grows like log t: enough to outlast a run of bad luck in a pair,
         # and too slowly to keep paying for models that the data has ruled out.
-        scale = TABLE_OPTIMISM if isinstance(model_class, Tabular) else PRACTICAL_OPTIMISM
+        # With no top to the rewards, a stronger tilt would go to models of unreachable riches.
+        bounded = isinstance(model_class, Tabular) and not is_relative(preset, model_class)
+        scale = TABLE_OPTIMISM if bounded else PRACTICAL_OPTIMISM
         return lambda seen: scale * math.log1p(seen) / (width * seen)
     if model_class.discount < 1:
         raise ValueError("The paper's rule for optimism holds without a discount. Give optimism=.")
