@@ -356,6 +356,7 @@ def test_the_version_1_fixture_opens_whole():
         "eta": 2.0,
         "eta_prime": 0.5,
         "optimism": 0.1,
+        "hope": None,
         "generator": "two-sample",
         "sampler": "auto",
         "seed": 11,
