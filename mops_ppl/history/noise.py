@@ -42,13 +42,13 @@ def noise_variances(residuals: Residuals, jump: float, doubt: float) -> np.ndarr
     """
     freedom, scatter, largest = residuals.freedom, residuals.scatter, residuals.largest
     variances, group = np.empty(len(freedom)), np.zeros(len(freedom), np.int64)
-    current = 0
+    current = unseen = 0
     for attempt in range(MAX_ROUNDS + 1):
         total, dof, members, size, continuous = _pool(residuals, group, current)
         # One more of its largest deviations widens the intervals of a group that has seen few.
         variance = (total + size + doubt * 0.25 ** min(dof, 100.0)) / max(dof - 1, 1.0)
-        variance += max(jump - size, 0.0) / max(dof + members, 1.0)
-        left = waiting = 0
+        variance += (max(jump - size, 0.0) + unseen * jump) / max(dof + members, 1.0)
+        left = waiting = singles = 0
         for pair in range(len(freedom)):
             waiting += group[pair] > current
             if group[pair] < current:
@@ -59,6 +59,7 @@ def noise_variances(residuals: Residuals, jump: float, doubt: float) -> np.ndarr
             own, expected = scatter[pair], total / dof * freedom[pair]
             # So many deviations make up the scatter: few if rewards are rare or heavy-tailed.
             jumps = min(own / largest[pair], freedom[pair] / 2) if own else 0.0
+            singles += 0 < own < 1.5 * largest[pair] and expected / size > EVIDENCE
             if own > expected:
                 clear = jumps * (math.log(own / expected) - 1 + expected / own) > EVIDENCE
                 trust = 1.0 if clear else jumps**3 / (jumps**3 + ENOUGH_JUMPS**3)
@@ -70,7 +71,9 @@ def noise_variances(residuals: Residuals, jump: float, doubt: float) -> np.ndarr
         if not left:
             if not waiting:
                 break
-            current, doubt = current + 1, 0.0
+            # Pairs that left for showing no deviation are owed about one for each pair that only
+            # one kept back. This is the Good-Turing estimate.
+            current, doubt, unseen = current + 1, 0.0, singles
     return variances
 
 
