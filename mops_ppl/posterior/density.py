@@ -16,6 +16,7 @@ from mops_ppl.classes.base import ModelClass
 from mops_ppl.history import Counts, Episodes, History, read_table
 from mops_ppl.history.calibration import hoped_width
 from mops_ppl.history.groups import GroupCounts
+from mops_ppl.posterior.hope import log_hope
 from mops_ppl.posterior.prior import (
     adopt_prior,
     complete_prior,
@@ -168,9 +169,8 @@ class Posterior:
                     pm.Potential(name, terms[name])
             if self.hope and "R_standard" in self.unknowns:
                 grouped = model_class.groups is not None and "R_common" in model
-                hope = model["hope_weight"] * _log_last_weight(
-                    model["R_common" if grouped else "R_standard"]
-                )
+                rewards = model["R_common" if grouped else "R_standard"]
+                hope = model["hope_weight"] * log_hope(model, rewards)
                 pm.Potential(self.hope_name, hope)
         return model
 
@@ -282,13 +282,6 @@ def _extremes(seen: tuple[float, float], rewards: np.ndarray) -> tuple[float, fl
 def _as_float64(variable: Any) -> Any:
     tensor = pt.as_tensor(variable, allow_xtensor_conversion=True)
     return tensor.astype("float64") if tensor.dtype.startswith("float") else tensor
-
-
-def _log_last_weight(variable: Any) -> Any:
-    """Return the log weight of a mixture's last part, or 0 for another distribution."""
-    if not isinstance(getattr(variable.owner, "op", None), pm.Mixture.rv_type):
-        return pt.zeros(())
-    return pt.log(variable.owner.inputs[1][..., -1]).mean()
 
 
 def _condition_on_possible(model: pm.Model, model_class: Any) -> None:

@@ -55,8 +55,9 @@ def mean_rewards(model_class: Any) -> Any:
 
     The lowest reward is -0.5 in these units and the highest 0.5. Each pair is either near its
     state's level, `R_level`, or anywhere, and `R_weights` holds the chances of the two. `R_spread`
-    is how far the actions of a state differ, and `R_state_spread` how far states do. The
-    posterior's reward term turns `R_standard` into `R`.
+    is how far the actions of a state differ, and `R_state_spread` how far states do. The other
+    pairs are normal around `R_outlier_centre`, with the sd `R_outlier_spread`. The posterior's
+    reward term turns `R_standard` into `R`.
 
     Parameters
     ----------
@@ -79,6 +80,8 @@ def mean_rewards(model_class: Any) -> Any:
     centre, between = pm.Uniform("R_centre", -0.6, 0.6), pm.Beta("R_state_spread", 1, 5)
     level = pm.Normal("R_level", centre, between, dims=dims[:-1])
     near = pm.Normal.dist(level[..., None], pm.Beta("R_spread", 1, 5))
+    middle, spread = pm.Normal("R_outlier_centre", 0, 0.15), pm.Beta("R_outlier_spread", 5, 9)
+    anywhere = pm.Normal.dist(middle, spread)
     pm.modelcontext(None).add_coord("R_part", ["near", "anywhere"])
     weights = pm.Dirichlet("R_weights", np.array([2.0, 1.0]), dims="R_part")
-    return pm.Mixture("R_standard", weights, [near, pm.Normal.dist(0, 0.4)], dims=dims)
+    return pm.Mixture("R_standard", weights, [near, anywhere], dims=dims)

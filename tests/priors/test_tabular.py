@@ -47,6 +47,23 @@ def test_rare_rewards_are_pooled_and_a_run_of_zeros_proves_nothing():
     assert R[..., 0, 0].quantile(0.95) > 0.005
 
 
+def test_among_many_coins_those_that_always_paid_are_not_taken_for_certain():
+    rng = np.random.default_rng(0)
+    chances = rng.random((100, 6))
+    paid = 1.0 * (rng.random((100, 6, 20)) < chances[..., None])
+    R = fit(one_step(*((s, a, paid[s, a]) for s, a in np.ndindex(100, 6))))["R"].values
+    # Under the uniform law that they came from, the sd after 20 wins is 0.043.
+    assert R[..., paid.all(axis=-1)].std(axis=(0, 1)).min() > 0.025
+
+
+def test_exact_zeros_do_not_leave_the_other_pairs_a_fixed_spread():
+    rng = np.random.default_rng(0)
+    noisy = [(s, 1, rng.normal(-2, 1, 6)) for s in range(100)]
+    R = fit(one_step(*((s, 0, [0.0] * 6) for s in range(100)), *noisy))["R"].values
+    # The noisy pairs all have one mean, and their sample means have the sd 0.41.
+    assert R[..., 1].std(axis=-1).mean() < 0.4
+
+
 @pytest.mark.parametrize("noise", [0, 20])
 def test_small_exact_costs_survive_beside_a_large_one(noise):
     renewals = np.random.default_rng(0).normal(-50, noise, 10)

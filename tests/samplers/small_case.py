@@ -46,8 +46,12 @@ def default_rewards(rng):
     weights = rng.dirichlet([2, 1], SIZE)
     near = rng.normal(level[..., None], within[:, None, None], (SIZE, S, A))
     anywhere = rng.random(near.shape) < weights[:, 1, None, None]
+    middle, spread = rng.normal(0, 0.15, SIZE), rng.beta(5, 9, SIZE)
+    outliers = rng.normal(middle[:, None, None], spread[:, None, None], near.shape)
     return {
-        "R_standard": np.where(anywhere, rng.normal(0, 0.4, near.shape), near),
+        "R_standard": np.where(anywhere, outliers, near),
+        "R_outlier_centre": middle,
+        "R_outlier_spread": spread,
         "R_centre": centre,
         "R_state_spread": between,
         "R_spread": within,
@@ -86,13 +90,18 @@ def default_draws(eta_prime):
     return draws | default_rewards(rng), evidence
 
 
-def default_z(posterior, eta_prime=1.0, units=(0.5, 1.0), hope=0.0):
+def log_hope(draws, hold):
+    distance = draws["R_outlier_centre"] ** 2 / 0.32 + np.log(draws["R_outlier_spread"] / 0.4) ** 2
+    return np.log(draws["R_weights"][..., 1]) - hold * distance
+
+
+def default_z(posterior, eta_prime=1.0, units=(0.5, 1.0), hope=0.0, hold=0.0):
     """`units` are the middle and the width of the rewards. The calibrated eta is taken as given."""
     draws, evidence = default_draws(eta_prime)
     unclipped, eta = units[0] + units[1] * draws["R_standard"], posterior["eta"].values[0, 0]
     R = unclipped.clip(0, 1)
     value = start_values(draws["P"], R, H)
-    weights = evidence + OPTIMISM * 2 * value + hope * np.log(draws["R_weights"][:, 1])
+    weights = evidence + OPTIMISM * 2 * value + hope * log_hope(draws, hold)
     for s, a, r in LOG[["state", "action", "reward"]].itertuples(index=False):
         weights -= eta[s, a] * (unclipped[:, s, a] - r) ** 2
     return worst_z(posterior, weights, value=value, R=R, **draws)

@@ -11,6 +11,7 @@ from scipy import stats
 
 import mops_ppl as mops
 from mops_ppl import results
+from mops_ppl.posterior import hope
 from mops_ppl.samplers.conjugate.ladder import Ladder, Move
 from tests.oracles import COLUMNS, dirichlet_rows
 from tests.samplers import small_case
@@ -36,13 +37,24 @@ def test_the_default_prior(eta_prime):
     assert default_z(posterior, eta_prime / 3) > 6, "the check must have power"
 
 
-def test_the_default_prior_with_the_hope_potential():
+def test_the_default_prior_with_the_hope_potential(monkeypatch):
+    monkeypatch.setattr(hope, "HOLD", 3.0)  # a firmer hold leaves importance sampling too few draws
     agent = told_agent()
     target, rng = agent.posterior.target._replace(hope=3.0), np.random.default_rng(0)
     posterior = results.sample_posterior(agent.sampler, target, 3000, 2, rng)["posterior"]
     units = target.calibration()[:2]
-    assert default_z(posterior, units=units, hope=3.0) < 4.5
+    assert default_z(posterior, units=units, hope=3.0, hold=3.0) < 4.5
     assert default_z(posterior, units=units, hope=0.0) > 6, "the check must have power"
+    assert default_z(posterior, units=units, hope=3.0) > 6, "the check must see the hold"
+
+
+def test_the_model_has_the_hope_potential():
+    agent = mops.MOPS(mops.Tabular(S, A, 3), seed=0)
+    point = {"R_weights": np.array([0.3, 0.7]), "R_outlier_centre": 0.1, "R_outlier_spread": 0.3}
+    found = agent.model["hope"].eval(
+        {agent.model[n]: x for n, x in point.items()}, mode="FAST_COMPILE"
+    )
+    assert found == pytest.approx(agent.posterior.hope * small_case.log_hope(point, hope.HOLD))
 
 
 @pytest.mark.parametrize("eta_prime", [1.0, 0.7])

@@ -12,7 +12,7 @@ import numpy as np
 import pymc as pm
 from pytensor.tensor.elemwise import DimShuffle
 
-from mops_ppl.posterior import Target
+from mops_ppl.posterior import Target, hope
 from mops_ppl.posterior.prior import evaluate
 from mops_ppl.samplers.base import Declined
 from mops_ppl.samplers.conjugate import matching
@@ -20,26 +20,21 @@ from mops_ppl.samplers.conjugate.blocks import Part
 from mops_ppl.samplers.conjugate.ladder import Move
 from mops_ppl.samplers.conjugate.tables import scalars
 from mops_ppl.samplers.conjugate.tables.counted import CountedBlock, counts_box
-from mops_ppl.samplers.conjugate.tables.mixture_moves import (
-    BETWEEN,
-    CENTRE,
-    WEIGHT,
-    WIDTH,
-    mean_rewards,
-    move_numbers,
-    move_parts,
-)
+from mops_ppl.samplers.conjugate.tables.mixture_jumps import BETWEEN, CENTRE, WEIGHT, WIDTH
+from mops_ppl.samplers.conjugate.tables.mixture_moves import mean_rewards, move_numbers, move_parts
 from mops_ppl.samplers.conjugate.tables.precision import Precision
-from mops_ppl.samplers.conjugate.tables.slice import FIELDS, HIGH, LOW, START
+from mops_ppl.samplers.conjugate.tables.slice import FIELDS, LOG, LOG_SQUARE, LOW, SQUARE, START
 
-NARROW = 1e-3
+# The parts mix more slowly than the transitions, and in a small table they cost little. So a move
+# makes several sweeps, up to so many pairs in all. A tilt would refuse so long a move.
+MOST_SWEEPS, SWEPT_PAIRS = 5, 2000
 
 
 class MixtureDraw(NamedTuple):
     """The numbers behind one draw of the mean rewards."""
 
     numbers: np.ndarray  # (2, row): uniform, then normal
-    parts: np.ndarray  # (4, part): see `mixture_moves`
+    parts: np.ndarray  # (4, part): see `mixture_jumps`
     levels: np.ndarray  # ([step *] state, part)
     eta: np.ndarray  # (row,), or empty if it has no prior
 
@@ -76,24 +71,19 @@ class MixtureRewards(CountedBlock):
             self._learned[weights.name] = WEIGHT
         else:
             self._weights = evaluate(weights).astype(float)
+        self._starts = np.array([*self._hyperpriors[..., START].T, self._weights])
+        self._starts[WEIGHT] /= self._weights.sum()
+        self._hoped = self._hope_terms()
         self._precision = Precision(part)
         self.names = [mixture.name, *self._learned, *self._levels, *self._precision.names]
         self.description = "R is a mixture of normals"
 
     def start(self, target: Target, rng: np.random.Generator) -> MixtureDraw:
-        weights = self._weights / self._weights.sum()
-        parts = np.array([*self._hyperpriors[..., START].T, weights])
         size, eta = math.prod(self._shape), self._precision.start()
         numbers = np.array([rng.random(size), rng.standard_normal(size)])
-        middle, unit = self._units(target)
-        tried, means, _ = target.statistics.tallies.pairs  # type: ignore[attr-defined]
-        # Among exact rewards a part can grow but hardly shrink, so the first starts small.
-        if tried.any():
-            first = (np.median(means[tried > 0]) - middle) / unit, NARROW, NARROW
-            low, high = self._hyperpriors[0, :, LOW], self._hyperpriors[0, :, HIGH]
-            parts[:WEIGHT, 0] = np.where((low < first) & (first < high), first, parts[:WEIGHT, 0])
-        levels = np.tile(parts[CENTRE], (size // self._shape[-1], 1))
-        return MixtureDraw(numbers, parts, levels, eta)
+        levels = np.tile(self._starts[CENTRE], (size // self._shape[-1], 1))
+        state = MixtureDraw(numbers, self._starts, levels, eta)
+        return MixtureDraw(numbers, *self._move_parts(state, target, 0), eta)
 
     def absorb(
         self, state: MixtureDraw, episodes: Any, target: Target, rng: np.random.Generator
@@ -108,12 +98,8 @@ class MixtureRewards(CountedBlock):
             fresh = state._replace(numbers=move_numbers(self.rng_box, numbers, 1.0, 0.0))
             eta = self._precision.draw(self.rng_box, self.means(fresh, target), target)
         elif move.hyper:
-            alphas = self._weights.copy() if self._weights_learned else np.zeros(0)
-            alphas[-1:] += target.hope
-            data = self._data(state, target)
-            parts, levels = move_parts(
-                self.rng_box, *data, parts, levels, self._hyperpriors, alphas
-            )
+            sweeps = 1 if target.weight else min(1 + SWEPT_PAIRS // numbers.shape[1], MOST_SWEEPS)
+            parts, levels = self._move_parts(state, target, sweeps)
         numbers = move_numbers(self.rng_box, numbers, move.share, move.stiffness)
         return MixtureDraw(numbers, parts, levels, eta)
 
@@ -131,6 +117,27 @@ class MixtureRewards(CountedBlock):
 
     def potentials(self, state: MixtureDraw, target: Target) -> dict[str, float]:
         return {"reward": self._precision.potential(state.eta, self.means(state, target), target)}
+
+    def _move_parts(
+        self, state: MixtureDraw, target: Target, sweeps: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        alphas = self._weights.copy() if self._weights_learned else np.zeros(0)
+        alphas[-1:] += target.hope
+        priors = self._starts, self._hyperpriors + target.hope * self._hoped, alphas
+        data = self._data(state, target)
+        return move_parts(self.rng_box, *data, state.parts, state.levels, *priors, sweeps)
+
+    def _hope_terms(self) -> np.ndarray:
+        """Return what `hope.log_hope` adds to the scalars' priors."""
+        terms = np.zeros_like(self._hyperpriors)
+        if place := self._learned.get(hope.CENTRE_NAME):
+            terms[*place[::-1], SQUARE] = -hope.HOLD / (2 * hope.SPREAD**2)
+        if place := self._learned.get(hope.SPREAD_NAME):
+            terms[*place[::-1], [LOG, LOG_SQUARE]] = (
+                2 * hope.HOLD * math.log(hope.SPREAD),
+                -hope.HOLD,
+            )
+        return terms
 
     def _units(self, target: Target) -> tuple[float, float]:
         return (0.0, 1.0) if self._name == "R" else target.calibration()[:2]

@@ -8,12 +8,22 @@ from numpy.random import Generator
 
 from mops_ppl.compiled import jit
 from mops_ppl.history.counts import COUNT, MEAN
+from mops_ppl.samplers.conjugate.tables.mixture_jumps import (
+    BETWEEN,
+    CENTRE,
+    WEIGHT,
+    WIDTH,
+    copy_parts,
+    jump,
+    log_density,
+)
 from mops_ppl.samplers.conjugate.tables.slice import HIGH, LOW, VARIANCE, put_term, slice_step
 from mops_ppl.samplers.conjugate.variates import dirichlet, kernel
 
-# The rows of `parts`. A state's level is normal around CENTRE with the sd BETWEEN, which may be 0,
-# and its pairs are normal around that with the sd WIDTH.
-CENTRE, BETWEEN, WIDTH, WEIGHT = range(4)
+JUMPS = 3  # Metropolis attempts in each sweep
+# The posterior of the parts can have separate modes. Scouts are short chains that find them.
+SCOUTS, SCOUT_SWEEPS, SCOUT_SHARE = 6, 20, 0.005
+NARROWEST, WIDEST = 1e-3, 0.3  # where a scout's first part may start
 
 
 @jit
@@ -95,12 +105,15 @@ def move_parts(
     unit: float,
     old_parts: np.ndarray,
     old_levels: np.ndarray,
+    starts: np.ndarray,
     hyperpriors: np.ndarray,
     alphas: np.ndarray,
+    sweeps: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Move the parts and the levels, by way of assigning the tried pairs to parts.
 
-    `alphas` is empty for known weights.
+    `starts` holds the parts before any data, and `alphas` is empty for known weights. With 0
+    `sweeps`, start again from the best of some scouts.
     """
     rng, pairs, parts = rng_box.item, counts.item.pairs, old_parts.copy()
     (n_sites, n_parts), used = old_levels.shape, 0
@@ -112,18 +125,16 @@ def move_parts(
             part = _choose(parts, old_levels[site], mean, error, rng.random(), odds)
             used = put_term(tried, used, error, mean, site, part)
     tried, terms, by_site = tried[:used], np.empty((used, 4)), np.empty((n_sites, 4))
-    # Either order of the two updates, at random, makes them reversible together.
-    reassign_first = rng.random() < 0.5
-    if reassign_first:
-        _reassign(rng, tried, parts, odds, False)
-    for part in range(n_parts):
-        own = terms[: _members(tried, part, parts[CENTRE, part], terms)]
-        _move_scalars(rng, hyperpriors[part], own, by_site, parts[:, part])
-        odds[part] = alphas[part] + len(own) if len(alphas) else 0.0
-    if len(alphas):
-        dirichlet(rng, odds, n_parts, parts[WEIGHT])
-    if not reassign_first:
-        _reassign(rng, tried, parts, odds, True)
+    if used and not sweeps:
+        scouts, densities = _scout(rng, tried, hyperpriors, alphas, starts)
+        parts = scouts[np.argmax(densities)].copy()
+        log_density(rng, tried, parts, hyperpriors, alphas)
+    for _ in range(sweeps):
+        if used and rng.random() < SCOUT_SHARE:
+            scouts, _ = _scout(rng, tried, hyperpriors, alphas, starts)
+            jump(rng, tried, parts, hyperpriors, alphas, scouts, SCOUTS * SCOUTS)
+        else:
+            _sweep(rng, tried, parts, hyperpriors, alphas)
     levels = np.empty((n_sites, n_parts))
     for part in range(n_parts):
         centre, between = parts[CENTRE, part], parts[BETWEEN, part]
@@ -137,14 +148,65 @@ def move_parts(
     return parts, levels
 
 
+@jit(error_model="numpy")
+def _sweep(
+    rng: Generator,
+    tried: np.ndarray,
+    parts: np.ndarray,
+    hyperpriors: np.ndarray,
+    alphas: np.ndarray,
+) -> None:
+    """Move the assignments, the parts, and both at once. A random direction makes it reversible."""
+    n_parts, backwards = parts.shape[1], rng.random() < 0.5
+    terms, by_site, odds = np.empty(tried.shape), np.empty(tried.shape), np.empty(n_parts)
+    for turn in range(3):
+        if turn == 2 * backwards:
+            _reassign(rng, tried, parts, odds, backwards)
+        elif turn == 1:
+            for part in range(n_parts):
+                own = terms[: _members(tried, part, parts[CENTRE, part], terms)]
+                _move_scalars(rng, hyperpriors[part], own, by_site, parts[:, part])
+                odds[part] = alphas[part] + len(own) if len(alphas) else 0.0
+            if len(alphas):
+                dirichlet(rng, odds, n_parts, parts[WEIGHT])
+        else:
+            jump(rng, tried, parts, hyperpriors, alphas, np.empty((0, 4, n_parts)), JUMPS)
+
+
+@jit(error_model="numpy")
+def _scout(
+    rng: Generator,
+    tried: np.ndarray,
+    hyperpriors: np.ndarray,
+    alphas: np.ndarray,
+    starts: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return where short chains end, and the log-density there. None depends on the chain's state.
+
+    Among exact rewards a part can grow but hardly shrink, so each starts its first part at some
+    pair's mean, from narrow to wide.
+    """
+    scouts, densities, own = np.empty((SCOUTS, *starts.shape)), np.empty(SCOUTS), tried.copy()
+    for number in range(SCOUTS):
+        parts, width = scouts[number], NARROWEST * (WIDEST / NARROWEST) ** (number / (SCOUTS - 1))
+        copy_parts(starts, parts)
+        for what, x in enumerate((own[int(rng.random() * len(own)), 1], width, width)):
+            if hyperpriors[0, what, LOW] < x < hyperpriors[0, what, HIGH]:
+                parts[what, 0] = x
+        log_density(rng, own, parts, hyperpriors, alphas)
+        for _ in range(SCOUT_SWEEPS):
+            _sweep(rng, own, parts, hyperpriors, alphas)
+        densities[number] = log_density(rng, own, parts, hyperpriors, alphas)
+    return scouts, densities
+
+
 @jit(_nrt=False, error_model="numpy")
 def _reassign(
     rng: Generator, tried: np.ndarray, parts: np.ndarray, odds: np.ndarray, backwards: bool
 ) -> None:
     """Draw each pair's part given the others', with the levels integrated out.
 
-    Given its level, an exact reward could never leave a part. A row of `tried` holds a sample
-    mean's variance, the mean, its site and its part.
+    Given its level, an exact reward could never leave a part.
     """
     for turn in range(len(tried)):
         i = first = len(tried) - 1 - turn if backwards else turn
