@@ -29,7 +29,7 @@ from mops_ppl.samplers.base import State
 # episodes has grown by the share EPISODE_GROWTH.
 PAIR_GROWTH, EPISODE_GROWTH = 0.35, 0.03
 # The limit on pairs waits one step for every so many transition probabilities in the draw.
-ENTRIES_PER_STEP = math.inf
+ENTRIES_PER_STEP = 10_000
 # A plan is for the mean of AVERAGED draws. That would dilute a rare hopeful guess about a pair,
 # which might then never be tested. So of a pair with n visits, the latest draw first takes the
 # share FEW_VISITS / (FEW_VISITS + n) for itself.

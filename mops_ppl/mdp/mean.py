@@ -18,7 +18,7 @@ def mean_table(models: Iterable[TableMDP]) -> TableMDP:
     def merge() -> None:
         count = counts.pop()
         counts[-1] += count
-        sums[-2:] = [blend(*sums[-2:], np.array([count / counts[-1]]))]
+        sums[-2:] = [blend(sums[-2], sums[-1], np.array([count / counts[-1]]))]
 
     for model in models:
         sums.append(model.copy())  # the next may overwrite this one's memory
