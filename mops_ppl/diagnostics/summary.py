@@ -26,6 +26,7 @@ from mops_ppl.spaces import positive_integer
 STORED_ENTRIES = 2_000_000  # for each variable, so that a stored result stays small
 PRIOR_SHARE = 4  # the prior gets one draw for so many of a chain: it only sets a rough scale
 RETURNS = 200
+LONGER = 5
 _COMPRESSED = {"posterior_summary", "observed_data", "constant_data", "policy"}
 
 
@@ -103,9 +104,14 @@ def summarise(
 
     fresh = None
     if not tilted and exploring.weight and agent.chains:
-        explored = sampler.sample(exploring, *extra, rng.spawn(1)[0])
-        fresh, scores = scalars(explored, agent.model_class, inspector.note_policy)
-        keep_aside("with_optimism", fresh, scores, extra)
+        # A rare hopeful mode can hold a short chain for much of its length.
+        for shape in (extra, (LONGER * extra[0], extra[1])):
+            problems.clear()
+            explored = sampler.sample(exploring, *shape, rng.spawn(1)[0])
+            fresh, scores = scalars(explored, agent.model_class, inspector.note_policy)
+            keep_aside("with_optimism", fresh, scores, shape)
+            if not problems or sampler.tunes:
+                break
     noting = {"policies": inspector.note_policy} if tilted else {}
     main = sample(target, (draws, chains), readers if shared else noting, STORED_ENTRIES)
     base = main if shared else sample(plain, size, readers)
