@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -214,13 +215,15 @@ def over_http(size, log, client):
     play(env, begin, observe, size.control)
 
 
-def family_seconds(pid):
-    """Return the CPU seconds of a process and of its living descendants."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for path in lists for child in path.read_text().split()]
-    own = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-    return own + sum(map(family_seconds, children))
+def family_seconds(pid, known):
+    """Return the CPU seconds of a process and its descendants. `known` keeps those that end."""
+    with suppress(OSError):
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        known[pid] = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        for path in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in path.read_text().split():
+                family_seconds(int(child), known)
+    return sum(known.values())
 
 
 def measure(features, clock):
@@ -234,13 +237,14 @@ def main():
     parser.add_argument("interfaces", nargs="*", choices=["python", "command", "http"])
     chosen, seconds = parser.parse_args().interfaces or ["python", "command", "http"], {}
     with tempfile.TemporaryDirectory() as name, Server(folder := Path(name)) as server:
+        known = {}
         ways = {
             "python": (in_python, folder, time.process_time),
             "command": (by_command, folder, lambda: sum(os.times()[2:4])),
             "http": (
                 over_http,
                 Client(server),
-                lambda: time.process_time() + family_seconds(server.process.pid),
+                lambda: time.process_time() + family_seconds(server.process.pid, known),
             ),
         }
         for label, size in {"warm-up": WARM_UP, **SIZES}.items():

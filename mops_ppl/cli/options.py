@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Mapping
 from typing import Any
 
-_SETTINGS = ("preset", "eta", "eta_prime", "optimism", "generator", "sampler", "seed")
+_SETTINGS = ("preset", "eta", "eta_prime", "optimism", "hope", "generator", "sampler", "seed")
 
 
 def count(text: str) -> int:
@@ -45,7 +45,9 @@ def words(given: Mapping[str, Any]) -> list[str]:
     """Return the options that give these values, without those that are None."""
     found = []
     for name, value in given.items():
-        if value is not None:
+        if isinstance(value, bool):
+            found.append(f"--{name}" if value else f"--no-{name}")
+        elif value is not None:
             values = value if isinstance(value, list | tuple) else [value]
             found += [f"--{name.replace('_', '-')}", *map(str, values)]
     return found

@@ -39,6 +39,11 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     add("--quiet", action="store_true", help="show no progress bar")
     add = options.add_settings(parser).add_argument
     add("--optimism", type=float, help="weight of each episode's value; 0 is posterior sampling")
+    add(
+        "--hope",
+        action=argparse.BooleanOptionalAction,
+        help="allow for rewards unlike those seen while exploring (default: unless --optimism)",
+    )
     add("--preset", help="practical (the default) or paper")
     add("--generator", help="q, uniform, two-sample or design (default: the class's)")
     add("--seed", type=int, metavar="S", help="(default: a random one, which is printed)")

@@ -291,3 +291,14 @@ def test_help_imports_no_pymc():
     lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert lines[0].startswith("usage: mops")
     assert lines[-1] == "set()"
+
+
+@pytest.mark.parametrize(("flag", "other"), [("--hope", "--no-hope"), ("--no-hope", "--hope")])
+def test_hope_is_kept_on_resuming_and_is_in_the_command_that_repeats(flag, other, out, monkeypatch):
+    monkeypatch.setattr("mops_ppl.report.files.render", lambda result: "")
+    words = ["run", "mops_ppl/RiverSwim-v0", f"--out={out}", "--draws=5", "--chains=1", "--quiet"]
+    assert main([*words, "--episodes=2", "--optimism=0.1", flag]) == 0
+    assert main([*words, "--episodes=3", "--resume", other]) == 1
+    assert main([*words, "--episodes=3", "--resume"]) == 0
+    assert mops.load(out / "agent.nc").settings["hope"] is (flag == "--hope")
+    assert flag in xr.load_dataset(out / "result.nc").attrs["command"].split()
