@@ -47,7 +47,7 @@ class MOPS:
     hope : bool, optional
         Whether the default prior on rewards allows, while the agent explores, for rewards
         unlike those seen. By default it does with the practical preset's own optimism.
-    generator : {"q", "uniform", "two-sample", "design"} or callable, optional
+    generator : {None, "q", "uniform", "two-sample", "design"} or callable, optional
         How draws become a policy. A callable maps a `Round` to a `Policy`. With hope, and none
         given, `begin` and `run` plan in the mean of three draws.
     sampler : {"auto", "enumerate", "conjugate", "nuts"}
