@@ -51,6 +51,12 @@ def faults_of(entry):
     if entry.name not in HANDED_OVER and (entry.is_function or "__init__" in entry.members):
         missing = {parameter.name for parameter in entry.parameters} - described - {"self", "cls"}
         faults += [f"no entry for {name}" for name in sorted(missing)]
+        defaults = {parameter.name: parameter.default for parameter in entry.parameters}
+        # The first of some choices in braces is shown as the default, whatever the signature says.
+        for listed in sections.get("parameters", ()):
+            real = defaults.get(listed.name)
+            if real is not None and str(listed.value).strip("'\"") != str(real).strip("'\""):
+                faults.append(f"{listed.name} is shown with the default {listed.value}")
     if entry.docstring and re.search(r"^\w+(, \w+)+( :|$)", entry.docstring.value, re.M):
         faults.append("parameters share a line")
     if entry.is_function and str(entry.returns) != "None" and "returns" not in sections:
