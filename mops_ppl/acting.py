@@ -19,7 +19,7 @@ import numpy as np
 from mops_ppl.history import Episodes
 from mops_ppl.history.table import check_episodes
 from mops_ppl.mdp import TableMDP
-from mops_ppl.mdp.mean import blend
+from mops_ppl.mdp.mean import blend, mean_table
 from mops_ppl.mdp.plan import TablePlan
 from mops_ppl.policies import Policy
 from mops_ppl.results.drawn import Drawn
@@ -32,8 +32,8 @@ PAIR_GROWTH, EPISODE_GROWTH = 0.35, 0.03
 ENTRIES_PER_STEP = 10_000
 # A plan is for the mean of AVERAGED draws. That would dilute a rare hopeful guess about a pair,
 # which might then never be tested. So of a pair with n visits, the latest draw first takes the
-# share FEW_VISITS / (FEW_VISITS + n) for itself.
-AVERAGED, FEW_VISITS = 3, 2.0
+# share f / (f + n) for itself, where f is FEW_MOVES for transitions and FEW_REWARDS for rewards.
+AVERAGED, FEW_MOVES, FEW_REWARDS = 3, 2.0, 25.0
 # With a discount and no horizon, `run` cuts an episode once its rewards count this little.
 NEGLIGIBLE_WEIGHT = 1e-4
 _LARGEST = sys.float_info.max
@@ -98,10 +98,9 @@ class HeldDraw:
 
 
 def _mean(models: list[TableMDP], visits: np.ndarray) -> TableMDP:
-    mean = models[0]
-    for count, model in enumerate(models[1:-1], 2):
-        mean = blend(mean, model, np.array([1 / count]))
-    return blend(mean, models[-1], (visits / len(models) + FEW_VISITS) / (visits + FEW_VISITS))
+    earlier = visits / len(models)
+    moves, rewards = ((earlier + few) / (visits + few) for few in (FEW_MOVES, FEW_REWARDS))
+    return blend(mean_table(models[:-1], borrowed=False), models[-1], moves, rewards)
 
 
 class _ValueOf:

@@ -84,7 +84,7 @@ def test_a_plan_is_for_the_mean_of_its_draws_except_where_untried(monkeypatch, s
     tried = agent.begin(0).value
     R = np.array([draw.variables()["R"] for draw in draws])
     assert len(draws) == count
-    own = acting.FEW_VISITS / (acting.FEW_VISITS + 6)
+    own = acting.FEW_REWARDS / (acting.FEW_REWARDS + 6)
     assert tried == pytest.approx((own * R[-1, 0] + (1 - own) * R[:, 0].mean(axis=0)).max())
     assert agent.begin(1).value == pytest.approx(R[-1, 1].max())
 

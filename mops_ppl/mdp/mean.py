@@ -9,8 +9,11 @@ from mops_ppl.mdp.rows import Rows
 from mops_ppl.mdp.table import TableMDP
 
 
-def mean_table(models: Iterable[TableMDP]) -> TableMDP:
-    """Return the mean of some models, without expanding their rows or holding them all."""
+def mean_table(models: Iterable[TableMDP], borrowed: bool = True) -> TableMDP:
+    """Return the mean of some models, without expanding their rows or holding them all.
+
+    A model is `borrowed` if the next one may overwrite its memory.
+    """
     # Adding in pairs keeps the cost near the size of the models, however their supports differ.
     sums: list[TableMDP] = []
     counts: list[int] = []
@@ -18,10 +21,11 @@ def mean_table(models: Iterable[TableMDP]) -> TableMDP:
     def merge() -> None:
         count = counts.pop()
         counts[-1] += count
-        sums[-2:] = [blend(sums[-2], sums[-1], np.array([count / counts[-1]]))]
+        share, second = np.array([count / counts[-1]]), sums.pop()
+        sums[-1] = blend(sums[-1], second, share, share)
 
     for model in models:
-        sums.append(model.copy())  # the next may overwrite this one's memory
+        sums.append(model.copy() if borrowed else model)
         counts.append(1)
         while len(counts) > 1 and counts[-1] == counts[-2]:
             merge()
@@ -30,13 +34,13 @@ def mean_table(models: Iterable[TableMDP]) -> TableMDP:
     return sums[0]
 
 
-def blend(first: TableMDP, second: TableMDP, share: np.ndarray) -> TableMDP:
-    """Return a model that is the `share` of the way from the first to the second.
+def blend(first: TableMDP, second: TableMDP, moves: np.ndarray, rewards: np.ndarray) -> TableMDP:
+    """Return a model that lies part of the way from the first to the second.
 
-    `share` has one entry for each row, or one for all.
+    `moves` and `rewards` are how far, for each row or for all.
     """
-    rows = Rows._make(_blend_rows(*first.rows, *second.rows, share, first.n_states + 1))
-    R, shape = first.R + share * (second.R - first.R), (first.n_states, first.n_actions)
+    rows = Rows._make(_blend_rows(*first.rows, *second.rows, moves, first.n_states + 1))
+    R, shape = first.R + rewards * (second.R - first.R), (first.n_states, first.n_actions)
     return TableMDP(rows, R, *shape, first.horizon, first.discount, first.allowed)
 
 
