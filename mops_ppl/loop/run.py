@@ -56,7 +56,7 @@ def run(
         and its time limit is ignored. The class's horizon is how far the agent looks ahead, and
         each stretch of that many steps counts as an episode.
     redraw : bool
-        False keeps one policy for each episode. See `MOPS.begin`.
+        False follows one fresh draw for each whole episode. See `MOPS.begin`.
     reset_options : dict, optional
         Passed to each ``env.reset`` as its `options`.
     record : bool or int
@@ -71,10 +71,11 @@ def run(
     Returns
     -------
     xarray.Dataset
-        Over `episode`: `episode_return`, `steps`, and `model_value`, which is the drawn model's
-        V_M. Where the true model is known, also `optimal_value`, the `regret` of pi_M, and the
-        `executed_regret` of the policy as played, with its probe. Regret is exact for one policy
-        an episode, and otherwise unbiased. Over `checkpoint`: what `mops_ppl.diagnostics` lists.
+        Over `episode`: `episode_return`, `steps`, and `model_value`, the V_M of the model that the
+        episode began with. Where the true model is known, also `optimal_value`, the `regret` of
+        pi_M, and the `executed_regret` of the policy as played, with its probe. Regret is exact for
+        one policy an episode, and otherwise unbiased. Over `checkpoint`: what
+        `mops_ppl.diagnostics` lists.
 
     Examples
     --------
