@@ -18,8 +18,8 @@ P, R = RNG.dirichlet(np.full(3, 4), (3, 3, 2)), RNG.uniform(0.2, 0.8, (3, 3, 2))
 STATES = np.arange(3)
 
 
-def world():
-    return TableEnv.from_arrays(P[0], R[0], bernoulli=True)
+def world(model=0):
+    return TableEnv.from_arrays(P[model], R[model], bernoulli=True)
 
 
 def values(model, policy=None):
@@ -149,13 +149,15 @@ def test_the_errors_of_a_single_model_are_exact(model):
 
 
 def test_a_tabular_posterior_closes_in_on_the_truth_and_obeys_lemma_1():
+    # In this world no two actions nearly tie, so a good agent must learn the optimal ones.
     agent = mops.MOPS(mops.Tabular(3, 2, H), seed=0)
-    run = mops.run(agent, world(), 2000, progressbar=False, record=40)
+    run = mops.run(agent, world(1), 2000, progressbar=False, record=40)
     split = run["bellman_error"].sum("step") - run["value_gap"]
     np.testing.assert_allclose(split, run["expected_regret"], atol=1e-12)
     for name in ("value_sd", "hellinger_spread", "loss", "policy_gap"):
         assert run[name][-1] < 0.3 * run[name][0], name
-    assert run["mass_near_truth"][0] < run["mass_near_truth"][-1]
+    assert run["mass_near_truth"][0] == 0
+    assert run["mass_near_truth"][-1] > 0.5
     assert abs(run["value_mean"][-1] - run["true_value"][-1]) < 4 * run["value_sd"][-1]
 
 
