@@ -16,7 +16,7 @@ from pymc.logprob.abstract import MeasurableOp
 from pymc.model import fgraph as wrappers
 from pytensor.compile.ops import ViewOp
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph import FunctionGraph, rewrite_graph
+from pytensor.graph import Constant, FunctionGraph, rewrite_graph
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import Alloc
@@ -35,6 +35,8 @@ Change = Callable[[Any], tuple[Any, Any]]
 
 def evaluate(variable: Any) -> np.ndarray:
     """Return the value of a graph without inputs. Nothing is compiled."""
+    if isinstance(variable, Constant):  # most are, and a function takes milliseconds to make
+        return np.array(variable.data)
     return np.asarray(pytensor.function([], variable, mode="FAST_COMPILE")())
 
 
