@@ -42,7 +42,8 @@ def coverage(kind, visits, pairs=800, **settings):
         state, action = np.indices(SHAPE).reshape(2, -1).repeat(visits, axis=1)
         reward = noise(rng, means[state, action]) * pays[state, action]
         agent = mops.MOPS(mops.Tabular(*SHAPE, 1), optimism=0, seed=seed, **settings)
-        rows = {"state": state, "action": action, "reward": reward, "next_state": state}
+        following = rng.integers(SHAPE[0], size=len(state))
+        rows = {"state": state, "action": action, "reward": reward, "next_state": following}
         agent.tell({"episode": np.arange(len(state)), "step": 0, **rows})
         with warnings.catch_warnings(action="ignore", category=mops.SamplingWarning):
             draws = agent.sample_posterior(200, 1)["posterior"]["R"].values[0]
