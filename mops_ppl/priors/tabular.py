@@ -45,9 +45,11 @@ def transitions(model_class: Any, name: str = "P") -> Any:
     usual += pm.LogNormal("P_stay", -1.5, 1.5) * pt.eye(n_states, n_columns)
     if model_class.terminates:
         usual += pm.LogNormal("P_end", -1.5, 1.5) * (np.arange(n_columns) == n_states)
-    shared = pm.Dirichlet("P_shared", usual, dims=(*dims[:-2], "next_state"))
+    # With a shape beside its dims, PyMC builds a variable several times faster.
+    sites = {"dims": (*dims[:-2], dims[-1]), "shape": (*shape[:-2], n_columns)}
+    shared = pm.Dirichlet("P_shared", usual, **sites)
     concentration = pm.LogNormal("P_concentration", 0.5, 2.5)
-    return pm.Dirichlet(name, concentration * shared[..., None, :], dims=dims)
+    return pm.Dirichlet(name, concentration * shared[..., None, :], dims=dims, shape=shape)
 
 
 def mean_rewards(model_class: Any) -> Any:
@@ -76,12 +78,12 @@ def mean_rewards(model_class: Any) -> Any:
     >>> mops.MOPS(river, prior).sampler.name
     'conjugate'
     """
-    dims = model_class.pair_dims
+    dims, shape = model_class.pair_dims, model_class.pair_shape
     centre, between = pm.Uniform("R_centre", -0.6, 0.6), pm.Beta("R_state_spread", 1, 5)
-    level = pm.Normal("R_level", centre, between, dims=dims[:-1])
+    level = pm.Normal("R_level", centre, between, dims=dims[:-1], shape=shape[:-1])
     near = pm.Normal.dist(level[..., None], pm.Beta("R_spread", 1, 5))
     middle, spread = pm.Normal("R_outlier_centre", 0, 0.15), pm.Beta("R_outlier_spread", 5, 9)
     anywhere = pm.Normal.dist(middle, spread)
     pm.modelcontext(None).add_coord("R_part", ["near", "anywhere"])
-    weights = pm.Dirichlet("R_weights", np.array([2.0, 1.0]), dims="R_part")
-    return pm.Mixture("R_standard", weights, [near, anywhere], dims=dims)
+    weights = pm.Dirichlet("R_weights", np.array([2.0, 1.0]), dims="R_part", shape=2)
+    return pm.Mixture("R_standard", weights, [near, anywhere], dims=dims, shape=shape)
