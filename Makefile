@@ -1,4 +1,5 @@
-# Each target does its own set-up. It needs a python3 with venv, and Python 3.12 somewhere.
+# Each target does its own set-up. It needs a python3 with venv, and Python 3.14 somewhere.
+# nutpie and h5py have no builds for 3.15 yet.
 
 BIN := .venv/bin
 UV := .venv-uv/bin/uv
@@ -74,10 +75,10 @@ constraints: | $(BIN)/python $(UV)
 # Run from /, because here .python-version may point pyenv's python3 at a version it lacks.
 $(UV):
 	cd / && python3 -m venv "$(CURDIR)/.venv-uv"
-	.venv-uv/bin/python -m pip install --quiet uv==0.14.0
+	.venv-uv/bin/python -m pip install --quiet uv==0.14.1
 
 $(BIN)/python: | $(UV)
-	$(NEW_VENV) --python 3.12 .venv
+	$(NEW_VENV) --python $$(cat .python-version) .venv
 
 .venv/.installed: pyproject.toml $(CONSTRAINTS) | $(BIN)/python $(UV)
 	$(INSTALL) --python .venv --constraints $(CONSTRAINTS) $(PROJECT)

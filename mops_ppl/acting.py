@@ -67,7 +67,7 @@ class HeldDraw:
         self.left: list[int] = left.astype(np.int64).tolist()
 
     @classmethod
-    def draw(cls, agent: Any, context: int) -> "HeldDraw":
+    def draw(cls, agent: Any, context: int) -> HeldDraw:
         """Plan in the next draw of an agent's chain, or in the mean of a few."""
         model_class, history = agent.model_class, agent.posterior.history
         draws = agent.next_draws(AVERAGED if agent.averages else 1)
@@ -91,7 +91,7 @@ class HeldDraw:
         }
 
     @classmethod
-    def restore(cls, state: Mapping[str, np.ndarray]) -> "HeldDraw":
+    def restore(cls, state: Mapping[str, np.ndarray]) -> HeldDraw:
         """Undo `state`."""
         plan = TablePlan(np.array(state["actions"]), math.nan)
         return cls(plan, state["values"].item, state["left"], *state["span"].tolist())

@@ -75,7 +75,7 @@ class Labels:
             raise ValueError(f"The {name} labels must be distinct.")
 
     @classmethod
-    def from_gym(cls, space: gym.Space, name: str) -> "Labels":
+    def from_gym(cls, space: gym.Space, name: str) -> Labels:
         """List a space that `is_finite`, in row-major order."""
         return cls(_members(space, name), name)
 
@@ -90,7 +90,7 @@ class Labels:
         """Return the code of one member."""
         try:
             return self._codes[value]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             code = self._look_up(value)
         if code is None:
             raise ValueError(f"{_hashable(value)!r} is not one of {self}.")
@@ -110,7 +110,7 @@ class Labels:
         """Return the codes of a column, of shape (row,)."""
         try:
             return np.fromiter(map(self._codes.__getitem__, values), np.int64, len(values))
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             return _encode_rows(self, values, column)
 
     def decode(self, code: int) -> Any:
@@ -162,7 +162,7 @@ class Box:
             vector = np.array(value, dtype=float).reshape(self.shape)
             if np.isfinite(vector).all():
                 return vector
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
         raise ValueError(f"{value!r} is not one of {self}.")
 
@@ -172,7 +172,7 @@ class Box:
             vectors = np.array(values, dtype=float).reshape(len(values), self.size)
             if np.isfinite(vectors).all():
                 return vectors
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
         return _encode_rows(self, values, column)
 
@@ -187,7 +187,7 @@ class Box:
 Space = Labels | Box
 
 
-def as_labels(labels: "int | Iterable[Any] | Labels", name: str) -> Labels:
+def as_labels(labels: int | Iterable[Any] | Labels, name: str) -> Labels:
     """Accept a count, the labels themselves or a finished set."""
     return labels if isinstance(labels, Labels) else Labels(labels, name)
 

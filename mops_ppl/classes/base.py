@@ -453,7 +453,7 @@ def as_range(bounds: Any, name: str) -> tuple[float, float]:
     """Return (low, high) as floats, or say why they are no range."""
     try:
         low, high = map(float, bounds)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = high = math.nan
     if not low < high:
         raise ValueError(f"{name} must be (low, high) with low < high, not {bounds!r}.")

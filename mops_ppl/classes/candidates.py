@@ -182,7 +182,7 @@ class _Regressions:
 
     @cached_property
     def _coefficients(self) -> np.ndarray:
-        return np.array(list(map(self._class.value_function, self._W, self._noise)))
+        return np.array(list(map(self._class.value_function, self._W, self._noise, strict=True)))
 
     @cached_property
     def typical(self) -> np.ndarray:

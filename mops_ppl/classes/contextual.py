@@ -233,7 +233,7 @@ def _read_contexts(contexts: Any) -> Box:
     try:
         low, high = np.array(contexts, dtype=float)
         [size] = low.shape
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             "contexts must be a length, a Box, or (low, high) as two vectors of one length, not "
             f"{contexts!r}."

@@ -162,7 +162,7 @@ class Scores:
         (least, most), (low, high) = self._span, self._class.reward_range
         return {"reward_eta": np.array(2 / min(most - least, high - low) ** 2)}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Scores":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Scores:
         # The class's tables are large and never change, so copies share them.
         clone = copy.copy(self)
         clone._totals, clone._contexts = copy.deepcopy(self._totals, memo), self._contexts.copy()

@@ -170,7 +170,7 @@ class KNR(GaussianClass):
         reward: PairFunction | None = None,
         horizon: int | None = None,
         **options: Any,
-    ) -> "KNR":
+    ) -> KNR:
         """Size the class for a Gymnasium environment. Its dynamics are never read.
 
         Parameters
@@ -200,7 +200,7 @@ class KNR(GaussianClass):
         return cls(reward=reward, horizon=horizon, **spaces | options)
 
     @classmethod
-    def from_log(cls, table: Any, horizon: int | None = None, **options: Any) -> "KNR":
+    def from_log(cls, table: Any, horizon: int | None = None, **options: Any) -> KNR:
         """Size the class for a table of transitions whose states are vectors.
 
         The bounds are the range of the data, and endings are learned if any row has terminated.

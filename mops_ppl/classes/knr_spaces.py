@@ -20,7 +20,7 @@ def read_box(bounds: Any, name: str) -> Box:
     """Return the space for (low, high). Only states may be unbounded."""
     try:
         array = np.array(bounds, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.empty(0)
     if array.ndim not in (1, 2) or len(array) != 2 or not np.all(array[0] < array[1]):
         raise ValueError(

@@ -139,7 +139,7 @@ class LinearMixture(LinearClass):
         *,
         rewards: ArrayLike | None = None,
         **options: Any,
-    ) -> "LinearMixture":
+    ) -> LinearMixture:
         """Build the general form: P = features @ theta and R = reward_features @ reward_weights.
 
         The default prior on `theta` covers all weights that give probabilities, negative ones too.

@@ -150,7 +150,7 @@ class Tabular(FiniteStateClass):
         horizon: int | None = None,
         reward_range: tuple[float, float] | None = None,
         **options: Any,
-    ) -> "Tabular":
+    ) -> Tabular:
         """Size the class for a Gymnasium environment. Its true tables are never read.
 
         Parameters
@@ -191,7 +191,7 @@ class Tabular(FiniteStateClass):
         return cls(states, actions, horizon, reward_range=reward_range, **options)
 
     @classmethod
-    def from_log(cls, table: Any, **options: Any) -> "Tabular":
+    def from_log(cls, table: Any, **options: Any) -> Tabular:
         """Size the class for a log: its states, its actions, its horizon and its endings.
 
         Parameters
@@ -220,7 +220,7 @@ class Tabular(FiniteStateClass):
             "groups": None if self.groups is None else self.groups.labels,
         }
 
-    def pooled(self) -> "Tabular":
+    def pooled(self) -> Tabular:
         """Return the class of one table with the same states, actions and structure.
 
         Returns

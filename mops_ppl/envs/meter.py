@@ -53,7 +53,7 @@ class TableMeter:
     def __init__(self, truth: FiniteMDP, model_class: ModelClass) -> None:
         self._given, self._class, self._mask = truth, model_class, b""
 
-    def at(self, context: Any) -> "TableMeter":
+    def at(self, context: Any) -> TableMeter:
         """Return the meter for one context, which is this one for all."""
         return self
 
@@ -100,7 +100,7 @@ class TableMeter:
                 executed += reached[place] * np.average(advantage[place, tried], weights=chances)
         return current.mdp.solve().values.item(0, state), followed, float(executed)
 
-    def _current(self) -> "_Masked":
+    def _current(self) -> _Masked:
         if (mask := self._class.allowed.tobytes()) != self._mask:
             self._masked, self._mask = _Masked(self._given, self._class.allowed), mask
         return self._masked

@@ -28,19 +28,19 @@ class Episodes(NamedTuple):
         """Each row's episode, as an index into `context`."""
         return np.repeat(np.arange(len(self.length)), self.length)
 
-    def between(self, start: int, stop: int) -> "Episodes":
+    def between(self, start: int, stop: int) -> Episodes:
         """Return the episodes from `start` up to `stop`."""
         rows = slice(self.length[:start].sum(), self.length[:stop].sum())
         columns = [column[rows] for column in self[:-2]]
         return Episodes._make([*columns, self.context[start:stop], self.length[start:stop]])
 
-    def kept(self) -> "Episodes":
+    def kept(self) -> Episodes:
         """Return only the rows that enter the likelihood. Every episode keeps its context."""
         length = np.bincount(self.episode[self.keep], minlength=len(self.length))
         return Episodes._make([*(column[self.keep] for column in self[:-2]), self.context, length])
 
     @staticmethod
-    def join(parts: Sequence["Episodes"]) -> "Episodes":
+    def join(parts: Sequence[Episodes]) -> Episodes:
         """Put batches end to end."""
         if len(parts) == 1:
             return parts[0]

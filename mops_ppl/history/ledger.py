@@ -27,7 +27,7 @@ class Ledger:
             self._room = np.pad(self._room, [(0, len(places)), (0, 0)])
         return found
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Ledger":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Ledger:
         # Keys never change, and copying them one by one would be slow.
         clone = copy.copy(self)
         clone._places, clone._room = dict(self._places), self._room.copy()

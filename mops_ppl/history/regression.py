@@ -114,7 +114,7 @@ class Regression:
     def _extra(self, episode: Episodes) -> list[np.ndarray]:
         return []
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Regression":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Regression:
         # Updates replace the arrays and never write into them, so copies can share everything.
         return copy.copy(self)
 

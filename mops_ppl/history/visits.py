@@ -64,7 +64,7 @@ class Visits(Calibrated):
         """Return the lists, and the share of episodes from each state."""
         return self.rewards.data() | self.transitions() | {"start_share": shares(self.starts)}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Visits":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Visits:
         # `code` belongs to a model class, whose tables never change and need no copy.
         clone = copy.copy(self)
         vars(clone).update({k: copy.deepcopy(v) for k, v in vars(self).items() if k != "_code"})

@@ -75,7 +75,7 @@ def read_cells(path: Path, encoding: str, known: set[str], choose: Choose) -> Ce
             if suffix in (".jsonl", ".ndjson", ".json"):
                 return _read_json(text.handle, suffix != ".json", choose)
             return _read_text(text.handle, known, choose)
-    except (UnicodeError, LookupError):
+    except UnicodeError, LookupError:
         raise ValueError(
             f"The file is not text in the encoding {encoding!r}. Save it as CSV UTF-8, or name its "
             "encoding, as in encoding='cp1252' or --encoding utf-16. Other formats are known by "

@@ -106,7 +106,8 @@ class Player:
             regret = executed = best - total
         elif episode.policy is None:
             meter = self.meter.at(context)
-            gaps = list(map(meter.gaps.item, self._steps, episode.states, episode.actions))
+            taken = self._steps, episode.states, episode.actions
+            gaps = list(map(meter.gaps.item, *taken, strict=False))
             best, regret = meter.values.item(0, start), math.sumprod(weights, gaps)
             executed = regret
         else:

@@ -122,7 +122,7 @@ class FiniteMDP(ABC):
         """Return the mean reward, a drawn `next_state` and `terminated` for every row."""
 
     @abstractmethod
-    def tabulate(self) -> "TableMDP":
+    def tabulate(self) -> TableMDP:
         """Return the same model as sparse tables."""
 
     @abstractmethod

@@ -100,7 +100,7 @@ class LinearPlan:
     value : float
     """
 
-    def __init__(self, mdp: "LinearQuadraticMDP", lifted: np.ndarray, value: float) -> None:
+    def __init__(self, mdp: LinearQuadraticMDP, lifted: np.ndarray, value: float) -> None:
         self.mdp, self.lifted, self.value = mdp, lifted, value
 
     @cached_property

@@ -35,7 +35,7 @@ class Tables(NamedTuple):
     n_actions: int
 
     @classmethod
-    def from_dense(cls, P: ArrayLike, R: ArrayLike) -> "Tables":
+    def from_dense(cls, P: ArrayLike, R: ArrayLike) -> Tables:
         """Take P of shape ([step,] state, action, next_state) and R of ([step,] state, action).
 
         Parameters
@@ -60,7 +60,7 @@ class Tables(NamedTuple):
             )
         return cls(compress(P.reshape(-1, P.shape[-1])), R.ravel(), *R.shape[-2:])
 
-    def copy(self) -> "Tables":
+    def copy(self) -> Tables:
         """Return tables that own their memory."""
         start, column, probability = self.rows
         return Tables(
@@ -127,7 +127,7 @@ class TableMDP(FiniteMDP):
         horizon: int | None,
         discount: float = 1.0,
         allowed: np.ndarray | None = None,
-    ) -> "TableMDP":
+    ) -> TableMDP:
         """Take P of shape ([step,] state, action, next_state) and R of ([step,] state, action).
 
         Parameters
@@ -144,7 +144,7 @@ class TableMDP(FiniteMDP):
         """
         return cls(*Tables.from_dense(P, R), horizon, discount, allowed)
 
-    def copy(self, **changes: Any) -> "TableMDP":
+    def copy(self, **changes: Any) -> TableMDP:
         """Return a model that owns its memory, with any of the constructor's arguments changed."""
         own = Tables(self.rows, self.R, self.n_states, self.n_actions).copy()._asdict()
         return TableMDP(**own | self.task | changes)
@@ -154,7 +154,7 @@ class TableMDP(FiniteMDP):
         clone._check_steps()
         return clone
 
-    def tabulate(self) -> "TableMDP":
+    def tabulate(self) -> TableMDP:
         return self
 
     @property

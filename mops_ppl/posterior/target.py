@@ -48,7 +48,7 @@ class Target(NamedTuple):
     calibrated: Calibrated | None = None
     row_index: Callable[[Episodes], np.ndarray] | None = None
 
-    def without_optimism(self) -> "Target":
+    def without_optimism(self) -> Target:
         """Return the same data with nothing that leans towards hope."""
         return self._replace(weight=0.0, hope=0.0)
 

@@ -55,7 +55,7 @@ class Moments:
         else:
             _add_cells(*values.rows, *self.cells, self._sums)
 
-    def merge(self, other: "Moments") -> None:
+    def merge(self, other: Moments) -> None:
         """Take in all the draws of another."""
         self._sums += other._sums
         self._count += other._count

@@ -57,7 +57,7 @@ class Enumeration(Sampler):
                 "optimism": target.weight * value,
             }
 
-    def chain(self, rng: np.random.Generator) -> "_Draws":
+    def chain(self, rng: np.random.Generator) -> _Draws:
         return _Draws(self, rng)
 
     def sample(

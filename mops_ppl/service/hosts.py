@@ -128,7 +128,7 @@ class _Host:
         except asyncio.CancelledError:
             self.close()
             raise
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.close()
             raise Refusal(503, "The study's process died, perhaps for lack of memory.") from None
         if isinstance(result, Refusal):

@@ -51,7 +51,7 @@ class Outcome(NamedTuple):
     error: str = ""
 
     @classmethod
-    def failure(cls, error: BaseException) -> "Outcome":
+    def failure(cls, error: BaseException) -> Outcome:
         """Describe an exception."""
         return cls({}, error=f"{type(error).__name__}: {error}")
 
@@ -98,5 +98,5 @@ def recall(path: Path) -> Outcome | None:
         with path.open("rb") as file, np.load(file) as arrays:
             columns = dict(arrays)
         return Outcome(columns, columns.pop("warning").item())
-    except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+    except FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile:
         return None

@@ -33,7 +33,7 @@ def comparisons(
     contexts: Contexts = None,
     weights: ArrayLike | None = None,
     draws: int = 200,
-) -> Iterator["Comparison"]:
+) -> Iterator[Comparison]:
     """Yield one comparison for all start states, or one for each of a class's own contexts.
 
     The arguments are those of `theory.decoupling`.

@@ -47,7 +47,7 @@ def witness_rank(
 
 
 def _witness_rank(case: Comparison) -> int:
-    misfits = np.stack([*map(chosen, case.misfits(), case.actions)])
+    misfits = np.stack([*map(chosen, case.misfits(), case.actions, strict=True)])
     rank = 0
     for context in case.contexts:
         reached = case.occupancies(context)
@@ -115,7 +115,7 @@ def _step_bounds(case: Comparison, name: str, epsilon: float) -> list[float]:
         slack = _ratio(share, np.linalg.norm(case.errors, axis=-1).max(axis=0))
         for context in case.contexts:
             psi = case.occupancies(context).swapaxes(0, 1)
-            state = np.maximum(state, list(map(effective_dimension, psi, slack)))
+            state = np.maximum(state, list(map(effective_dimension, psi, slack, strict=True)))
     if name == "two-sample":
         action = _one_hot(n_actions, _ratio(epsilon**2, 8 * by_state * state))
     if name == "design":

@@ -112,5 +112,5 @@ class LookaheadPlan:
 
 def lattice(low: np.ndarray, high: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """Return evenly spaced points of a box, corners included, of shape (point, axis)."""
-    axes = np.meshgrid(*map(np.linspace, low, high, shape), indexing="ij")
+    axes = np.meshgrid(*map(np.linspace, low, high, shape, strict=True), indexing="ij")
     return np.stack(axes, axis=-1).reshape(-1, len(shape))

@@ -78,7 +78,7 @@ class Block(ABC):
     last_resort = False
     large: Collection[str] = ()
 
-    def for_chain(self, rng: np.random.Generator) -> "Block":
+    def for_chain(self, rng: np.random.Generator) -> Block:
         """Return the block that one chain uses: a copy, if it has tuning to keep."""
         return self
 

@@ -212,11 +212,13 @@ class RegressionBlock(Block):
     def _fits(self, state: Regressions, target: Target) -> tuple[Fit, ...]:
         rows = self._rows(target)
         if not (state.fits and state.fits[0].row is rows[0]):
-            state.fits = tuple(map(Fit, rows, state.logs))
+            state.fits = tuple(map(Fit, rows, state.logs, strict=True))
         return state.fits
 
     def _weights(self, state: Regressions, target: Target) -> np.ndarray:
-        return np.array(list(map(Fit.weights, self._fits(state, target), state.numbers)))
+        return np.array(
+            list(map(Fit.weights, self._fits(state, target), state.numbers, strict=True))
+        )
 
 
 class GaussianFamily(Family):

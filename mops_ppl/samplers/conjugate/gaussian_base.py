@@ -130,7 +130,7 @@ class Fit:
         step, upper = self.newton
         return float(np.sum((upper @ step) ** 2))
 
-    def climb(self) -> "Fit":
+    def climb(self) -> Fit:
         """Return the fit at the scales' nearest mode, or close to it."""
         fit, prior, damping = self, self.row.prior, 1.0
         to_sds = np.append(np.ones_like(self.logs[1:]), -self.row.power or 1.0)
@@ -149,7 +149,7 @@ class Fit:
             fit, damping = (tried, min(2 * damping, 1.0)) if better else (fit, damping / 2)
         return fit
 
-    def step(self, rng: np.random.Generator) -> "Fit":
+    def step(self, rng: np.random.Generator) -> Fit:
         """Move the scales by one Metropolis step, which is reversible for their marginal."""
         size, prior = len(self.logs), self.row.prior
         if not size:
@@ -171,7 +171,7 @@ class Fit:
         ratio = tried.density - self.density + volume + (numbers @ numbers - back @ back) / 2
         return tried if ratio + rng.standard_exponential() > 0 else self
 
-    def glide(self, mode: "Fit", rng: np.random.Generator) -> "Fit":
+    def glide(self, mode: Fit, rng: np.random.Generator) -> Fit:
         """Move the scales by Hamiltonian Monte Carlo, with the information at `mode` as mass."""
         upper, prior, tried = mode.newton[1], self.row.prior, self
         size, momentum = rng.uniform(*LEAP_SIZES), rng.standard_normal(len(self.logs))

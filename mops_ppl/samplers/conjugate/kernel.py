@@ -65,22 +65,22 @@ class Family(ABC):
         """Return a block for each part of the model, from `first_match`."""
 
     @abstractmethod
-    def value(self, draw: "BlockDraw") -> float:
+    def value(self, draw: BlockDraw) -> float:
         """Return V_M averaged over the contexts seen."""
 
-    def plan(self, draw: "BlockDraw", context: Any) -> Plan:
+    def plan(self, draw: BlockDraw, context: Any) -> Plan:
         """Return a draw's optimal policy and value."""
         return self.model_class.plan(draw.parameters(), context)
 
-    def mdp(self, draw: "BlockDraw", context: Any) -> Any:
+    def mdp(self, draw: BlockDraw, context: Any) -> Any:
         """Return a draw as an MDP object."""
         return self.model_class.mdp(draw.parameters(), context)
 
-    def predict(self, draw: "BlockDraw", episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, draw: BlockDraw, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's mean reward and log-probability under a draw."""
         return self.model_class.predict(draw.parameters(), episodes)
 
-    def kernel(self, rng: np.random.Generator) -> "BlockKernel":
+    def kernel(self, rng: np.random.Generator) -> BlockKernel:
         """Return a kernel that takes all its randomness from `rng`."""
         return BlockKernel(self, rng)
 
@@ -123,7 +123,7 @@ class Family(ABC):
                 return block
         raise Declined(", and ".join(dict.fromkeys(reasons)))
 
-    def with_deterministics(self, draw: "BlockDraw", variables: dict[str, Any]) -> dict[str, Any]:
+    def with_deterministics(self, draw: BlockDraw, variables: dict[str, Any]) -> dict[str, Any]:
         """Add the prior's `pm.Deterministic` values, and a calibrated `eta`, to a draw's others."""
         if self._calibrates_eta and "eta" not in variables:
             variables["eta"] = draw.target.calibration_data()["reward_eta"]

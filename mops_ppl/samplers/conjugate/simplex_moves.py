@@ -45,7 +45,7 @@ class Conditions(NamedTuple):
     power: np.ndarray  # (cell,): counts times eta_prime
     seen: np.ndarray  # the columns of `mu` that some transition has led to
 
-    def faded(self, share: float) -> "Conditions":
+    def faded(self, share: float) -> Conditions:
         """Return the same with only a share of the data's weight."""
         pairs = self.pairs._replace(
             count=share * self.pairs.count, scatter=share * self.pairs.scatter

@@ -47,7 +47,7 @@ class Nuts(Sampler):
                 self._density = Density(model, model.basic_RVs + model.potentials, list(outputs))
         return self._density
 
-    def chain(self, rng: np.random.Generator) -> "_Chain":
+    def chain(self, rng: np.random.Generator) -> _Chain:
         return _Chain(self, rng)
 
     def sample(

@@ -78,7 +78,7 @@ class Coordinates:
         kept = [x for x in terms if x not in self.replaced and not (laws and x.name == "reward")]
         self.logp = self._of_values(marginal)[0] + (model.logp(kept) if kept else 0)
         values = [self._normal(x, law) for x, law in laws.items()]
-        values += map(self._dirichlet, self._dirichlets, self.seen)
+        values += map(self._dirichlet, self._dirichlets, self.seen, strict=True)
         forms = {
             model.rvs_to_values[x]: value.astype(x.dtype)
             for x, value in zip(self.replaced, values, strict=True)

@@ -74,7 +74,7 @@ class Density:
         self._compiled: _Compiled | None = None
 
     @property
-    def compiled(self) -> "_Compiled":
+    def compiled(self) -> _Compiled:
         """The functions, and the way in which each variable moves."""
         if self._compiled is None:
             with _building():
@@ -141,7 +141,7 @@ class Density:
         def logp() -> float:
             try:
                 return function.run(*arguments)[0].item()
-            except (IndexError, ZeroDivisionError):  # far outside the support
+            except IndexError, ZeroDivisionError:  # far outside the support
                 return -np.inf
 
         for place in rng.permutation(len(updates)):
@@ -173,7 +173,7 @@ class Density:
     def _from_prior(self) -> Callable[[int], State]:
         return make_initial_point_fn(model=self.model, default_strategy="prior")
 
-    def _arguments(self, function: "_Function", point: State, target: Evidence) -> list[np.ndarray]:
+    def _arguments(self, function: _Function, point: State, target: Evidence) -> list[np.ndarray]:
         latest, data = self._latest
         if target is not latest:
             compiled, given = self.compiled, target.data()
@@ -258,7 +258,7 @@ def _slopes(logp: Any, variables: list[Any]) -> dict[Any, Any]:
     """Return the gradient in each variable that has one."""
     try:
         slopes = pt.grad(logp, variables, disconnected_inputs="ignore")
-    except (NotImplementedError, pytensor.gradient.NullTypeGradError):
+    except NotImplementedError, pytensor.gradient.NullTypeGradError:
         usable = [x for x in variables if len(variables) > 1 and _slopes(logp, [x])]
         return _slopes(logp, usable) if usable else {}
     tensors = (pt.as_tensor(x, allow_xtensor_conversion=True) for x in slopes)
