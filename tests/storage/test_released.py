@@ -2,6 +2,7 @@
 
 import zipfile
 from pathlib import Path
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import mops_ppl as mops
 from mops_ppl import storage
 from mops_ppl.sweeps import compare
 from tests.storage import released
+from tests.storage.released_generator import picky
 
 pytestmark = pytest.mark.filterwarnings("ignore:The agent was saved by another release")
 
@@ -32,6 +34,16 @@ def test_an_agent_of_each_class_opens_whole(name, folder):
         assert agent.model_class.shapes == model_class.shapes
         assert (agent.seed, agent.n_episodes) == (5, 1)
         assert agent.posterior.history.since(0).reward.tolist() == released.REWARDS
+
+
+def test_a_generator_saved_under_another_python_is_recognised(tmp_path):
+    path = Path(__file__).with_name("version_1_own_generator.nc")
+    mops.load(path, generator=picky).save(tmp_path / "again.nc")
+    assert mops.load(tmp_path / "again.nc", generator=picky).n_episodes == 1
+    constants = tuple(-0.5 if x == -0.25 else x for x in picky.__code__.co_consts)
+    changed = FunctionType(picky.__code__.replace(co_consts=constants), {})
+    with pytest.raises(ValueError, match="numbers"):
+        mops.load(path, generator=changed)
 
 
 def test_a_structure_that_the_file_lacks_is_a_mismatch(folder):

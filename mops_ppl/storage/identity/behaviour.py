@@ -52,7 +52,7 @@ def fingerprints(
         parameters = [*posterior.model_class.dims, "eta"]
         found["prior"] = _of_prior(posterior.prior, parameters, like.get("prior"))
     if callable(generator := settings["generator"]):
-        found["generator"] = _of_generator(generator)
+        found["generator"] = _of_generator(generator, like.get("generator", {}))
     if callable(optimism := settings["optimism"]):
         found["optimism"] = _of_optimism(optimism)
     return found
@@ -161,12 +161,12 @@ def _of_optimism(optimism: Callable[[int], float]) -> Fingerprint:
     for episodes in _EPISODE_COUNTS:
         try:
             values[f"value at episode {episodes}"] = float(optimism(episodes))
-        except (ArithmeticError, LookupError, TypeError, ValueError):
+        except ArithmeticError, LookupError, TypeError, ValueError:
             break  # a schedule need not be defined beyond the end of its run
     return values
 
 
-def _of_generator(generator: Callable[..., Any]) -> Fingerprint:
+def _of_generator(generator: Callable[..., Any], like: Fingerprint) -> Fingerprint:
     """Record a generator's name, the names that it uses and the constants that it is bound to.
 
     It is not called, since that would need posterior draws and might have effects.
@@ -177,8 +177,8 @@ def _of_generator(generator: Callable[..., Any]) -> Fingerprint:
         generator = generator.func
     function: Any = generator if hasattr(generator, "__code__") else type(generator).__call__
     codes = list(_nested(function.__code__)) if hasattr(function, "__code__") else []
+    steps = [step for code in codes for step in dis.get_instructions(code)]
     if codes:
-        steps = [step for code in codes for step in dis.get_instructions(code)]
         changing = {step.argval for step in steps if step.opname.startswith("STORE")}
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         captured = dict(zip(codes[0].co_freevars, cells, strict=True))
@@ -186,11 +186,16 @@ def _of_generator(generator: Callable[..., Any]) -> Fingerprint:
         bound |= {name: x for name, x in captured.items() if name not in changing}
         bound |= {f"default {k}": x for k, x in enumerate(function.__defaults__ or ())}
         bound = (function.__kwdefaults__ or {}) | bound
+    # What a compiler adds depends on Python's version: the special names of a class's body, and
+    # constants that nothing loads, as 0.7 beside -0.7. They count only as far as `like` has them.
+    names = {name for code in codes for name in code.co_names if not name.startswith("__")}
+    names |= {name for name in like.get("names used", ()) if name.startswith("__")}
+    numbers = {step.argval for step in steps if type(step.argval) is float}
+    numbers |= {x for x in like.get("numbers", ()) if any(x in code.co_consts for code in codes)}
     return {
         "name": name_of(generator),
-        "names used": sorted({name for code in codes for name in code.co_names}),
-        # Whether a whole number is among a function's constants depends on Python's version.
-        "numbers": sorted({x for code in codes for x in code.co_consts if type(x) is float}),
+        "names used": sorted(names),
+        "numbers": sorted(numbers),
         "arguments": {name: x for name, x in bound.items() if type(x) in (bool, int, float, str)},
     }
 
