@@ -12,9 +12,9 @@ import numpy as np
 from mops_ppl.compiled import jit
 
 # An unstable mode that no action reaches makes the cost grow exponentially with the horizon. Such
-# a model is given this cost, so that its value is still a number.
+# a model's cost and gains stop changing near this cost, or where rounding takes over.
 MAX_COST = 1e150
-MAX_BACKUPS, MAX_DOUBLINGS, ROUNDING = 1_000_000, 60, 1e-14
+MAX_BACKUPS, MAX_DOUBLINGS, ROUNDING, MARGIN = 1_000_000, 60, 1e-14, 1e-13
 
 
 @jit
@@ -26,16 +26,19 @@ def riccati(
     A, B = W[:, :n_states].copy(), W[:, n_states:].copy()
     costs = np.zeros((horizon + 1, n_states, n_states))
     gains = np.zeros((max(horizon, 1), len(R), n_states))
+    # Where one mode dwarfs the rest, rounding could leave a negative cost for the gains to exploit.
+    # Slightly smaller cross terms keep the cost positive in every direction.
+    shrink = 1 - MARGIN * (1 - np.eye(n_states))
     for done in range(horizon or MAX_BACKUPS):
         step = max(horizon - 1 - done, 0)
-        P = costs[min(step + 1, horizon)]
+        P = costs[min(step + 1, horizon)] * shrink
         steer = discount * (B.T @ P)
         K = _solve(R + steer @ B, steer @ A)
         F = A - B @ K
         # A sum of positive terms. The textbook form subtracts, and cancels when P is large.
         cost = Q + K.T @ R @ K + discount * (F.T @ P @ F)
-        if not np.trace(cost) < MAX_COST:
-            cost = P.copy()
+        if not (np.diag(cost).min() >= -MARGIN * np.trace(P) and np.trace(cost) < MAX_COST):
+            cost, K = P, gains[min(step + 1, len(gains) - 1)].copy()
         settled = not horizon
         for i in range(n_states):
             settled &= cost[i, i] <= P[i, i] * (1 + ROUNDING)
@@ -138,7 +141,7 @@ def _noise_prices(costs: np.ndarray, discount: float) -> np.ndarray:
     return prices
 
 
-@jit
+@jit(error_model="numpy")
 def _solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Solve a positive definite system in place, even one that rounding has made singular."""
     size = len(matrix)

@@ -92,3 +92,14 @@ def test_a_system_that_cannot_be_stabilised_still_has_a_value(B):
     costs, gains = riccati(W, np.eye(2), np.eye(2), 2000, 1.0)
     assert np.isfinite(gains).all()
     assert -np.inf < expected_value(costs, np.ones(2), np.eye(2), 1.0) < -1e100
+
+
+@quick
+@given(st.integers(0, 10_000), st.integers(2, 6), st.sampled_from([(200, 1.0), (0, 0.9)]))
+def test_an_unstable_mode_out_of_reach_is_costly_in_any_direction(seed, n_states, task):
+    rng = np.random.default_rng(seed)
+    n_actions, growth = rng.integers(1, n_states), rng.uniform(1.2, 4)
+    W = np.hstack([growth * np.eye(n_states), rng.normal(size=(n_states, n_actions))])
+    costs, gains = riccati(W, np.eye(n_states), np.eye(n_actions), *task)
+    assert np.isfinite(gains).all()
+    assert 1e12 < np.trace(costs[0]) < np.inf
