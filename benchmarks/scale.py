@@ -56,7 +56,7 @@ def true_value(agent, env, state):
     return meter(agent.greedy_policy(draws=50), state, state)
 
 
-def sepsis(seeds=1, episodes=30_000):
+def sepsis(seeds=3, episodes=30_000):
     """The true value of the greedy policy from the real starts, and the CPU seconds to learn it."""
     import_module("icu_sepsis")  # Registers the id.
     found = []
